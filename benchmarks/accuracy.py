@@ -1,0 +1,52 @@
+"""What is found in the labelled test data, through the command line."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from benchmarks.coco import CocoVal50
+from benchmarks.data import (
+    HALL_IMAGE,
+    HALL_LENS,
+    WEIGHTS,
+    data_folder,
+    people_found,
+    white_car_errors,
+)
+from benchmarks.running import replay
+from ringsight_export.checkpoint import load_checkpoint
+
+
+def main() -> None:
+    data = data_folder()
+    common = ["--detector", data / WEIGHTS, "--mount", "down"]
+    with TemporaryDirectory() as scratch:
+        lens = Path(scratch, "hall.yaml")
+        lens.write_text(HALL_LENS)
+        for extra in ("--views raw", "--input-size 640x640", "--input-size 1600x256", ""):
+            (line,) = replay(data / HALL_IMAGE, "--lens", lens, *common, *extra.split())
+            right, count = people_found(data, line["detections"])
+            print(f"hall, {extra or 'defaults'}: {right} of 89, precision {right / count:.2f}")
+
+        street = data / "clips/street_ring"
+        for extra in ("--input-size 640x640", "--input-size 1408x288", ""):
+            lines = replay(
+                f"{street}.mp4", "--lens", f"{street}.calib_results.txt", *common, *extra.split()
+            )
+            errors = [white_car_errors(line) for line in lines]
+            once = [abs(found[0]) for found in errors if len(found) == 1]
+            print(
+                f"street_ring, {extra or 'defaults'}: the car exactly once in {len(once)} of "
+                f"{len(lines)} frames, at most {max(once):.1f} degrees off"
+            )
+
+        stock = Path(load_checkpoint(data / WEIGHTS, Path(scratch)).export(format="onnx"))
+        coco = CocoVal50(data)
+        for threshold in (0.25, 0.001):
+            print(
+                f"coco_val50 mask mAP50, scores over {threshold}: Ultralytics "
+                f"{coco.ultralytics(stock, threshold):.2f}, Ringsight {coco.ringsight(stock, threshold):.2f}"
+            )
+
+
+if __name__ == "__main__":
+    main()

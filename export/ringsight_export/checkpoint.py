@@ -1,0 +1,86 @@
+"""Ultralytics checkpoints: fetched, loaded, exported, and run as an engine."""
+
+import logging
+import os
+import shutil
+import warnings
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import onnx
+
+from ringsight.arrays import Size
+from ringsight.errors import ModelError, first_line
+from ringsight.files import cache_folder, require_file
+from ringsight.perception.model import FORMAT_KEY, FORMAT_VERSION
+
+_OPSET = 17  # TensorRT 10.3 reads up to 20
+_PUBLIC_METADATA = ("task", "names", "imgsz", "stride", "end2end", "author", "license", "version")
+
+
+def load_ultralytics() -> ModuleType:
+    # Read on import. Otherwise it sends analytics, installs packages and runs a file's code.
+    os.environ.update(YOLO_OFFLINE="1", YOLO_AUTOINSTALL="false", YOLO_VERBOSE="false")
+    os.environ.setdefault("ULTRALYTICS_SAFE_LOAD", "1")
+    try:
+        import ultralytics
+    except ImportError as error:
+        raise ModelError(
+            f"a .pt file needs torch and Ultralytics ({first_line(error)}); install the export "
+            "extra, or export to ONNX on another machine"
+        ) from None
+    logging.getLogger("ultralytics").setLevel(logging.CRITICAL)
+    module: ModuleType = ultralytics
+    return module
+
+
+def find_checkpoint(path: Path) -> Path:
+    """The file itself or, for an official name that is not here, its download in the cache."""
+    if path.exists() or path.parent != Path():
+        require_file(path, "checkpoint", ModelError)
+        return path
+    load_ultralytics()
+    from ultralytics.utils.downloads import GITHUB_ASSETS_NAMES, attempt_download_asset
+
+    if path.name not in GITHUB_ASSETS_NAMES:
+        raise ModelError(
+            f"checkpoint {path} does not exist and is no official name; check the path"
+        )
+    try:
+        return Path(attempt_download_asset(cache_folder() / path.name, progress=False, retry=0))
+    except OSError:
+        raise ModelError(
+            f"{path} is not here and could not be downloaded; go online, or copy it from "
+            "github.com/ultralytics/assets/releases and give its path"
+        ) from None
+
+
+def sample_images() -> Path:
+    return Path(load_ultralytics().utils.ASSETS)
+
+
+def load_checkpoint(path: Path, scratch: Path) -> Any:
+    """From a copy: Ultralytics rewrites odd file names, and exports next to its input."""
+    copy = shutil.copyfile(path, scratch / "checkpoint.pt")
+    ultralytics = load_ultralytics()
+    try:
+        checkpoint = ultralytics.YOLO(copy)
+    except Exception as error:  # unpickling can raise anything
+        cause = first_line(error).replace(str(copy), path.name)
+        raise ModelError(f"{path} is cut or no YOLO checkpoint ({cause}); copy it again") from None
+    if checkpoint.task != "segment":
+        raise ModelError(f"{path} is a {checkpoint.task!r} model without masks; use a -seg model")
+    return checkpoint
+
+
+def to_onnx(checkpoint: Any, size_px: Size | None) -> onnx.ModelProto:
+    """Without a size, the graph takes any multiple of the stride."""
+    size = {"imgsz": size_px[::-1]} if size_px else {"dynamic": True}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        graph = onnx.load(checkpoint.export(format="onnx", opset=_OPSET, device="cpu", **size))
+    # The rest names the training machine's folders, and the time of day.
+    metadata = {p.key: p.value for p in graph.metadata_props if p.key in _PUBLIC_METADATA}
+    onnx.helper.set_model_props(graph, metadata | {FORMAT_KEY: str(FORMAT_VERSION)})
+    return graph

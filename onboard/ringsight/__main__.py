@@ -1,0 +1,3 @@
+from ringsight.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,52 @@
+"""Still images as frames."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from ringsight.arrays import Image
+from ringsight.capture.frame import Frame
+from ringsight.errors import SourceError
+from ringsight.files import require_file
+
+SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".pgm", ".ppm")
+FRAMES_PER_S = 10  # images have no times of their own
+
+
+def read_image(path: Path, flags: int = cv2.IMREAD_COLOR) -> Image:
+    require_file(path, "image", SourceError)
+    try:
+        image = cv2.imdecode(np.fromfile(path, np.uint8), flags)
+    except cv2.error:  # absurd sizes raise; other faults give None
+        image = None
+    if image is None:
+        raise SourceError(f"{path} is cut, too large or no image; replace or remove it")
+    return image
+
+
+def images_in(folder: Path) -> list[Path]:
+    """In counting order: frame2 comes before frame10."""
+
+    def counting_order(path: Path) -> list[str | int]:
+        return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", path.name)]
+
+    paths = [p for p in folder.iterdir() if p.suffix.lower() in SUFFIXES and p.name[0] != "."]
+    if not paths:
+        raise SourceError(f"{folder} holds no images; give a folder of {', '.join(SUFFIXES)} files")
+    return sorted(sorted(paths), key=counting_order)
+
+
+class ImageFiles:
+    frames_per_s = float(FRAMES_PER_S)
+
+    def __init__(self, paths: list[Path]) -> None:
+        self.paths = paths
+        self.frame_count: int | None = len(paths)
+
+    def __iter__(self) -> Iterator[Frame]:
+        for index, path in enumerate(self.paths):
+            captured_ns = index * 10**9 // FRAMES_PER_S
+            yield Frame((read_image(path),), captured_ns=captured_ns, file_name=path.name)

@@ -1,0 +1,75 @@
+"""Parses the command line, and turns a user's mistake into one line and a non-zero exit."""
+
+import argparse
+import logging
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from ringsight.cli import check_gpu, export, replay, watch
+from ringsight.errors import RingsightError
+
+_COMMANDS = {"replay": replay, "watch": watch, "export": export, "check-gpu": check_gpu}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"ringsight: error: {message}; see {self.prog} --help\n")
+
+
+class _StandardError(logging.Handler):
+    """Holds notes back until the work starts, so that a refusal is the only line."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._held: list[str] | None = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        kind = "warning: " if record.levelno >= logging.WARNING else ""
+        line = f"ringsight: {kind}{record.getMessage()}"
+        if self._held is None or getattr(record, "before_wait", False):
+            print(line, file=sys.stderr)
+        else:
+            self._held.append(line)
+
+    def release_notes(self) -> None:
+        for line in self._held or ():
+            print(line, file=sys.stderr)
+        self._held = None
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = _Parser(prog="ringsight", description="Wide-angle perception for drones.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, module in _COMMANDS.items():
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        module.add_options(command)
+        command.set_defaults(run=module.run)
+    options = parser.parse_args(arguments)
+
+    notes = _StandardError()
+    options.release_notes = notes.release_notes
+    logger = logging.getLogger("ringsight")
+    logger.handlers, logger.propagate = [notes], False
+    logger.setLevel(logging.INFO)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that drafts are removed
+    try:
+        options.run(options)
+    except BrokenPipeError:  # as after `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    except RingsightError as error:
+        return _fail(str(error))
+    except OSError as error:
+        return _fail(f"{error}; check the path, its permissions and the free disk space")
+    notes.release_notes()
+    return 0
+
+
+def _fail(message: str) -> int:
+    print("ringsight: error:", *message.splitlines(), file=sys.stderr)
+    return 1

@@ -1,0 +1,1 @@
+"""Pixel sampling and inference engines, on the CPU and on CUDA."""

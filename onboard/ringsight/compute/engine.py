@@ -1,0 +1,63 @@
+"""What every inference runtime looks like to the rest: buffers that never move, and `run`."""
+
+from types import ModuleType
+from typing import Any, Literal, Protocol
+
+import numpy as np
+
+from ringsight.errors import BackendError, first_line
+
+Array = Any  # numpy's on the CPU, CuPy's on a GPU
+Device = Literal["cpu", "cuda"]
+
+
+class Engine(Protocol):
+    name: str
+    device: Device
+    capturable: bool  # `run` may be recorded into a CUDA graph
+    stream: Any  # the CuPy stream that `run` uses; None on the CPU
+    input: Array
+    outputs: list[Array]
+
+    def run(self) -> None:
+        """Fills `outputs` from `input`. On a GPU the work is only queued on `stream`."""
+
+
+def load_cupy() -> ModuleType:
+    try:
+        import cupy
+
+        cupy.cuda.runtime.getDeviceCount()
+    except (ImportError, RuntimeError) as error:
+        raise BackendError(
+            f"CUDA is not usable ({first_line(error)}); it needs a GPU, and the extra cuda12 "
+            "or cuda13"
+        ) from None
+    module: ModuleType = cupy
+    return module
+
+
+def new_stream(device: Device) -> Any:
+    return load_cupy().cuda.Stream(non_blocking=True) if device == "cuda" else None
+
+
+def allocate(device: Device, shape: tuple[int, ...], dtype: Any) -> Array:
+    # Not zeroed on a GPU: that would be queued on the default stream, which ours do not wait for.
+    return load_cupy().empty(shape, dtype) if device == "cuda" else np.zeros(shape, dtype)
+
+
+def address_of(array: Array) -> int:
+    return int(array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr)
+
+
+def run_once(engine: Engine, tensor: Array) -> list[Array]:
+    """Host arrays in and out, for comparisons. Flight never copies whole outputs."""
+    if engine.device == "cpu":
+        engine.input[...] = tensor
+        engine.run()
+        return [output.astype(np.float32) for output in engine.outputs]
+    staged = np.ascontiguousarray(tensor, engine.input.dtype)
+    engine.input.set(staged, stream=engine.stream)
+    engine.run()
+    engine.stream.synchronize()
+    return [output.get().astype(np.float32) for output in engine.outputs]

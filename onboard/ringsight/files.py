@@ -1,0 +1,73 @@
+"""Reading users' files with clear errors, and writing files whole or not at all."""
+
+import hashlib
+import os
+import secrets
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ringsight.errors import OutputError, RingsightError
+
+MAX_TEXT_BYTES = 4 << 20
+
+
+def require_file(path: Path, what: str, error: type[RingsightError]) -> None:
+    if not path.exists():
+        raise error(f"{what} {path} does not exist; check the path")
+    if not path.is_file():
+        raise error(f"{what} {path} is not a file; give the file itself")
+    if path.stat().st_size == 0:
+        raise error(f"{what} {path} is empty; copy or create it again")
+
+
+def read_text(path: Path, what: str, error: type[RingsightError]) -> str:
+    require_file(path, what, error)
+    if path.stat().st_size > MAX_TEXT_BYTES:
+        raise error(f"{path} is over {MAX_TEXT_BYTES >> 20} MB, so it is no {what}; check the path")
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise error(f"{what} {path} is not UTF-8 text; check the path, or save as UTF-8") from None
+
+
+def sha256_of(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def cache_folder() -> Path:
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ringsight"
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def check_outputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
+    """Refuses, before any work, outputs that cannot be written or would replace something."""
+    taken = list(inputs)
+    for output in outputs:
+        if output.is_dir():
+            raise OutputError(f"output {output} is a folder; give a file name")
+        if not output.parent.is_dir():
+            raise OutputError(f"the folder of output {output} does not exist; create it first")
+        for other in taken:
+            linked = output.exists() and other.exists() and output.samefile(other)
+            if linked or output.resolve() == other.resolve():
+                raise OutputError(f"output {output} would overwrite {other}; choose another name")
+        taken.append(output)
+
+
+@contextmanager
+def written_whole(path: Path) -> Iterator[Path]:
+    """Gives a path to write to, which becomes `path` only if the block succeeds."""
+    if path.exists() and not path.is_file():  # a pipe or a device must not be replaced
+        yield path
+        return
+    path = path.resolve()
+    draft = path.with_name(f".draft-{secrets.token_hex(4)}{path.suffix}")
+    try:
+        yield draft
+        with draft.open("rb") as written:
+            os.fsync(written.fileno())  # aircraft lose power without warning
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""Lenses, rotations and outlines: numpy only, no files."""

@@ -1,0 +1,49 @@
+"""Rotations into the body frame: forward, right, down."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ringsight.arrays import Floats
+
+_BODY_FROM_FORWARD_CAMERA = np.array([[0.0, 0, 1], [1, 0, 0], [0, 1, 0]])
+
+
+@dataclass(frozen=True, slots=True)
+class Mount:
+    """How a forward-looking camera was turned: yaw to the right, then pitch up, then roll right."""
+
+    yaw_deg: float = 0.0
+    pitch_deg: float = 0.0
+    roll_deg: float = 0.0
+    mirrored: bool = False  # the image's left and right are swapped, as by a mirror
+
+    @property
+    def body_from_camera(self) -> Floats:
+        angles = np.radians([self.yaw_deg, self.pitch_deg, self.roll_deg])
+        (cy, cp, cr), (sy, sp, sr) = np.cos(angles), np.sin(angles)
+        yaw = np.array([[cy, -sy, 0], [sy, cy, 0], [0, 0, 1]])
+        pitch = np.array([[cp, 0, sp], [0, 1, 0], [-sp, 0, cp]])
+        roll = np.array([[1, 0, 0], [0, cr, -sr], [0, sr, cr]])
+        mirror = np.diag([-1.0 if self.mirrored else 1.0, 1, 1])
+        rotation: Floats = yaw @ pitch @ roll @ _BODY_FROM_FORWARD_CAMERA @ mirror
+        return rotation
+
+
+NAMED_PITCH_DEG = {"forward": 0.0, "down": -90.0, "up": 90.0}
+
+
+def azimuth_rad(bearings: Floats) -> Floats:
+    """Clockwise from the nose, seen from above."""
+    return np.asarray(np.arctan2(bearings[..., 1], bearings[..., 0]))
+
+
+def elevation_rad(bearings: Floats) -> Floats:
+    return np.asarray(-np.arcsin(np.clip(bearings[..., 2], -1, 1)))
+
+
+def looking_at(bearing: Floats) -> Mount:
+    """An upright camera along `bearing`; straight up or down it is as the named mounts."""
+    vertical = abs(bearing[2]) > 1 - 1e-9
+    yaw = 0.0 if vertical else float(azimuth_rad(bearing))
+    return Mount(np.degrees(yaw), np.degrees(float(elevation_rad(bearing))))

@@ -1,0 +1,18 @@
+"""Packing rectangles in rows."""
+
+from collections.abc import Iterable, Sequence
+
+
+def shelve(
+    sizes: Iterable[Sequence[int]], width: int, gap: int
+) -> tuple[list[tuple[int, int]], int]:
+    """The corner of each (width, height), laid out as lines of text, and the height used."""
+    corners = []
+    x = y = bottom = 0
+    for item_width, item_height in sizes:
+        if x and x + item_width > width:
+            x, y = 0, bottom + gap
+        corners.append((x, y))
+        x += item_width + gap
+        bottom = max(bottom, y + item_height)
+    return corners, bottom

@@ -1,0 +1,64 @@
+"""OCamCalib's calib_results.txt, and py-OCamCalib's JSON."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+
+from ringsight.errors import LensError
+from ringsight.geometry.lens import Lens, off_axis
+from ringsight.geometry.radial import Scaramuzza
+from ringsight.lensfiles.fields import Fields, numbers, pair
+
+
+def is_ocamcalib(text: str) -> bool:
+    """Its first line that is no comment is a count, followed by coefficients."""
+    first = re.search(r"(?m)^[ \t]*([^#\s].*)$", text)
+    return bool(first and re.match(r"\d+[ \t]+[-+]?[\d.]", first[1]))
+
+
+def read_ocamcalib(text: str) -> Lens:
+    rows: list[tuple[float, ...]] = []
+    comments: list[str] = []
+    comment = ""
+    for number, line in enumerate(text.splitlines(), 1):
+        values, _, remark = line.partition("#")
+        if values.strip():
+            rows.append(numbers({f"line {number}": values.split()}, f"line {number}"))
+            comments.append(comment)
+        comment = remark.lower() or comment
+
+    count, *polynomial = rows[0]
+    if count != len(polynomial):
+        raise LensError(f"the polynomial announces {count:g} values but has {len(polynomial)}")
+    # The inverse polynomial is unused, and some files hold it twice: find the rest by shape.
+    shapes = [len(row) for row in rows]
+    at = next((i for i in range(1, len(rows)) if shapes[i : i + 3] == [2, 3, 2]), None)
+    if at is None:
+        raise LensError("the centre, affine and image size lines are missing or incomplete")
+    (row, column), (c, d, e), (height, width) = rows[at : at + 3]
+    lens: Lens = Scaramuzza(
+        polynomial=tuple(polynomial),
+        center_px=(column, row),
+        focal_px=(1.0, c),  # OCamCalib's affine map is [[c, d], [e, 1]] on (row, column)
+        skew_px=(e, d),
+        size_px=(round(width), round(height)),
+    )
+    for comment, extra in zip(comments[at + 3 :], rows[at + 3 :], strict=True):
+        if len(extra) == 2 and "crop" in comment:
+            lens = replace(lens, cropped_px=(round(extra[0]), round(extra[1])))
+        elif len(extra) == 2 and "radius" in comment:
+            rays = lens.unproject([(column + radius, row) for radius in sorted(extra)])
+            low, high = np.degrees(off_axis(rays))
+            lens = replace(lens, field_deg=(low, high))
+    return lens
+
+
+def read_py_ocamcalib(document: Fields) -> Lens:
+    xx, xy, yx, yy = numbers(document, "stretch_matrix", 4)
+    return Scaramuzza(
+        polynomial=numbers(document, "taylor_coefficient", *range(1, 16)),
+        center_px=pair(document, "distortion_center"),
+        focal_px=(xx, yy),
+        skew_px=(xy, yx),
+    )

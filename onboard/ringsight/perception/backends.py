@@ -1,0 +1,114 @@
+"""Opens a model on the best runtime, building and caching a TensorRT engine where needed."""
+
+import logging
+import platform
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Literal
+
+from ringsight.arrays import Image, Size
+from ringsight.compute.engine import Engine
+from ringsight.compute.ort_engine import OrtEngine
+from ringsight.compute.trt_build import build_plan, target_name
+from ringsight.compute.trt_engine import TensorRtEngine
+from ringsight.errors import BackendError, ModelError
+from ringsight.files import cache_folder, written_whole
+from ringsight.perception.model import Model, split_engine
+from ringsight.perception.parity import Differences, require_agreement, synthetic_picture
+
+Backend = Literal["auto", "tensorrt", "cuda", "cpu"]
+Precision = Literal["fp16", "fp32"]
+Pictures = Callable[[Size], Sequence[Image]]
+
+_log = logging.getLogger(__name__)
+
+
+def on_jetson() -> bool:
+    """The kernel's name shows also inside a container."""
+    return "tegra" in platform.release() or Path("/etc/nv_tegra_release").exists()
+
+
+def open_engine(
+    model: Model,
+    size_px: Size,
+    backend: Backend = "auto",
+    precision: Precision = "fp16",
+    pictures: Pictures = lambda _: (),
+) -> Engine:
+    """`precision` and `pictures` serve a TensorRT engine that has yet to be built and checked."""
+    if model.is_engine:
+        if backend not in ("auto", "tensorrt"):
+            raise BackendError(
+                f"{model.path} runs only on TensorRT; give its ONNX file for {backend}"
+            )
+        return _load_plan(model, split_engine(model.path.read_bytes())[1], size_px)
+    if backend == "tensorrt":
+        return _cached_tensorrt(model, size_px, precision, pictures)
+    if backend != "auto":
+        return OrtEngine(model.path, size_px, backend, model.free_dims)
+
+    refusals: dict[str, None] = {}
+    for choice in ("tensorrt", "cuda"):
+        try:
+            engine = open_engine(model, size_px, choice, precision, pictures)
+            break
+        except BackendError as error:
+            refusals[str(error)] = None
+    else:
+        if on_jetson():
+            raise BackendError(
+                f"this Jetson's GPU cannot be used: {'. '.join(refusals)}. "
+                "To accept the far slower CPU, ask for the backend cpu"
+            )
+        engine = open_engine(model, size_px, "cpu")
+    for refusal in refusals:
+        _log.info("passed over: %s", refusal)
+    return engine
+
+
+def build_checked(
+    model: Model, size_px: Size, precision: Precision, pictures: Sequence[Image]
+) -> tuple[bytes, Engine, Differences]:
+    """A new TensorRT engine that agrees with its ONNX source."""
+    import onnx
+
+    from ringsight.compute.half_precision import is_half, to_half
+
+    source = OrtEngine(model.path, size_px, "cpu", model.free_dims)
+    graph = onnx.load(model.path)
+    if is_half(graph):
+        precision = "fp16"
+    elif precision == "fp16":
+        graph = to_half(graph)
+    _log.info(
+        "building a TensorRT engine for %dx%d in %s: this takes minutes",
+        *size_px,
+        precision,
+        extra={"before_wait": True},
+    )
+    plan = build_plan(graph.SerializeToString(), size_px, model.shown_as)
+    engine = _load_plan(model, plan, size_px)
+    pictures = [*pictures, synthetic_picture(size_px)]
+    return plan, engine, require_agreement(model, source, engine, pictures, precision)
+
+
+def _load_plan(model: Model, plan: bytes, size_px: Size) -> Engine:
+    engine = TensorRtEngine(plan, size_px, model.shown_as)
+    engine.capturable = not model.embeds_nms  # its output's size depends on the data
+    return engine
+
+
+def _cached_tensorrt(
+    model: Model, size_px: Size, precision: Precision, pictures: Pictures
+) -> Engine:
+    name = f"{model.sha256[:24]}-{size_px[0]}x{size_px[1]}-{precision}-{target_name()}.engine"
+    cached = cache_folder() / name
+    if cached.exists():
+        try:
+            return _load_plan(model, cached.read_bytes(), size_px)
+        except ModelError:
+            _log.warning("the cached engine %s is damaged", cached)
+    plan, engine, _ = build_checked(model, size_px, precision, pictures(size_px))
+    with written_whole(cached) as draft:
+        draft.write_bytes(plan)
+    return engine

@@ -1,0 +1,66 @@
+"""The coarse grid on which a network draws masks, laid over the views."""
+
+import numpy as np
+
+from ringsight.arrays import Bools, Floats, Ints
+from ringsight.geometry.lens import pixel_grid
+from ringsight.views.layout import Layout, UnfoldedView
+
+NO_VIEW = -1
+
+
+class CellGrid:
+    def __init__(self, layout: Layout, shape: tuple[int, int]) -> None:
+        self.layout = layout
+        self.cell_px = layout.size_px[0] / shape[1]
+        self.view_edges = np.array([view.rect.edges_xyxy for view in layout.views])
+        centers = self.points_of(pixel_grid((shape[1], shape[0])))
+        self.views: Ints = np.full(shape, NO_VIEW, np.int16)
+        self.unseen: Bools = np.zeros(shape, np.bool_)  # in a view, but not showing the world
+        for index, view in enumerate(layout.views):
+            inside = view.rect.contains(centers)
+            self.views[inside] = index
+            self.unseen[inside] = ~layout.camera.sees(*view.locate(centers[inside], layout.camera))
+        self.twins = self._find_twins(centers)
+
+    def points_of(self, cells: Floats) -> Floats:
+        return (cells + 0.5) * self.cell_px - 0.5
+
+    def cells_of(self, points: Floats) -> Floats:
+        return (points + 0.5) / self.cell_px - 0.5
+
+    def _find_twins(self, centers: Floats) -> Ints:
+        """(layers, height, width): the flat index of other cells in the same direction, or -1."""
+        height, width = self.views.shape
+        views = [view for view in self.layout.views if isinstance(view, UnfoldedView)]
+        bearings = np.full((height, width, 3), np.nan)
+        for index, view in enumerate(views):
+            inside = (self.views == index) & ~self.unseen
+            bearings[inside] = view.bearings_at(centers[inside])
+        own = np.arange(height * width).reshape(height, width)
+        layers = []
+        for view in views:
+            for points in view.points_showing(bearings):
+                cells = np.rint(np.nan_to_num(self.cells_of(points), nan=0, posinf=0, neginf=0))
+                flat = cells[..., 1].clip(0, height - 1) * width + cells[..., 0].clip(0, width - 1)
+                layers.append(np.where(view.rect.contains(points) & (flat != own), flat, -1))
+        twins = -np.sort(-np.array(layers, np.int32).reshape(-1, height, width), axis=0)
+        return np.asarray(twins[(twins >= 0).any(axis=(1, 2))])
+
+    def views_holding(self, boxes_xyxy: Floats) -> Ints:
+        """The view that has most of each box; NO_VIEW for one that lies in padding."""
+        low = np.maximum(boxes_xyxy[:, None, :2], self.view_edges[:, :2])
+        high = np.minimum(boxes_xyxy[:, None, 2:], self.view_edges[:, 2:])
+        areas = (high - low).clip(0).prod(axis=2)
+        return np.where(areas.max(axis=1) > 0, areas.argmax(axis=1), NO_VIEW)
+
+    def clip_to_views(self, boxes_xyxy: Floats, views: Ints) -> Floats:
+        edges = self.view_edges[views]
+        return np.asarray(boxes_xyxy.clip(edges[:, [0, 1, 0, 1]], edges[:, [2, 3, 2, 3]]))
+
+    def cells_under(self, boxes_xyxy: Floats) -> Ints:
+        """x, y, width, height of the cells that interpolation inside each box reads."""
+        last = np.array(self.views.shape[::-1]) - 1
+        low = np.floor(self.cells_of(boxes_xyxy[:, :2])).clip(0, last)
+        high = np.ceil(self.cells_of(boxes_xyxy[:, 2:])).clip(0, last)
+        return np.hstack([low, high - low + 1]).astype(np.int32)

@@ -1,0 +1,48 @@
+"""Turns a checkpoint into ONNX once, in another process, so that torch stays out of this one."""
+
+import logging
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+from ringsight.errors import ModelError
+from ringsight.files import cache_folder, require_file, sha256_of
+from ringsight.perception.model import FORMAT_VERSION, Model, read_model
+
+_log = logging.getLogger(__name__)
+
+
+def load_model(path: Path) -> Model:
+    """Any detector file: .onnx, .engine or .pt."""
+    if path.suffix.lower() != ".pt":
+        return read_model(path)
+    if not path.exists():
+        raise ModelError(
+            f"model {path} does not exist; check the path, or fetch an official model with "
+            f"ringsight export {path.name} -o {path.stem}.onnx"
+        )
+    require_file(path, "model", ModelError)
+    exported = cache_folder() / f"{sha256_of(path)[:24]}-v{FORMAT_VERSION}.onnx"
+    if not exported.exists():
+        _export(path, exported)
+    return replace(read_model(exported), shown_as=str(path))
+
+
+def _export(checkpoint: Path, output: Path) -> None:
+    command = [
+        sys.executable,
+        "-m",
+        "ringsight",
+        "export",
+        "-o",
+        str(output),
+        str(checkpoint.absolute()),
+    ]
+    _log.info(
+        "exporting %s to ONNX, this once", checkpoint, extra={"before_wait": sys.stderr.isatty()}
+    )
+    done = subprocess.run(command, capture_output=True, text=True, check=False, cwd=output.parent)
+    if done.returncode:
+        last = done.stderr.strip().splitlines() or [f"the export ended with {done.returncode}"]
+        raise ModelError(last[-1].removeprefix("ringsight: error: "))

@@ -1,0 +1,104 @@
+"""The network on a GPU: upload, sampling, inference and selection replay as one CUDA graph."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ringsight.arrays import Floats
+from ringsight.capture.frame import Frame
+from ringsight.compute.cuda_sampler import CudaSampler
+from ringsight.compute.cuda_support import Mirrored, capture, kernel_source, launch
+from ringsight.compute.engine import Engine, load_cupy
+from ringsight.perception.head import LEADING_COLUMNS, Head, InvalidOutput
+from ringsight.perception.network import Windows
+from ringsight.views.table import SamplingTable
+
+_USUAL_ROWS = 1024  # what the graph copies back; a crowd costs a second copy, and loses nothing
+
+
+def decoder_source(predictions: np.dtype[Any], prototypes: np.dtype[Any]) -> str:
+    return kernel_source(
+        "ringsight.perception", "decode.cu", Prediction=predictions, Prototype=prototypes
+    )
+
+
+class CudaNetwork:
+    def __init__(self, engine: Engine, head: Head, least_score: float) -> None:
+        self._engine, self._head, self._least_score = engine, head, float(least_score)
+        self._stream = engine.stream
+        source = decoder_source(head.predictions.dtype, head.prototypes.dtype)
+        self._select = load_cupy().RawKernel(source, "select_candidates")
+        self._masks = load_cupy().RawKernel(source, "mask_logits")
+        masks, height, width = head.prototypes.shape
+        self._rows = Mirrored((1 + head.anchor_count, 1 + LEADING_COLUMNS + masks), np.float32)
+        self._jobs = Mirrored((head.anchor_count, 6 + masks), np.float32)
+        self._atlas = Mirrored((8 * height * width,), np.float32)
+
+    def use_table(self, table: SamplingTable) -> None:
+        self._table = table
+        self._sampler: CudaSampler | None = None
+        self._graph: Any = None
+
+    def propose(self, frame: Frame) -> Floats:
+        if self._sampler is None or self._sampler.pixel_format is not frame.pixel_format:
+            self._sampler = self._prepare(frame)
+        self._sampler.stage(frame)
+        if self._graph is None:
+            self._enqueue(self._sampler)
+        else:
+            self._graph.launch(self._stream)
+        self._stream.synchronize()
+
+        count, invalid = self._rows.host[0, :2].view(np.int32).tolist()
+        if invalid:
+            raise InvalidOutput
+        if 1 + count > _USUAL_ROWS:
+            self._rows.download(self._stream, 1 + count)
+            self._stream.synchronize()
+        rows = self._rows.host[1 : 1 + count]
+        in_order: Floats = rows[np.argsort(rows[:, 0]), 1:]  # threads finish in any order
+        return in_order
+
+    def _prepare(self, frame: Frame) -> CudaSampler:
+        sampler = CudaSampler(self._table, frame.pixel_format, self._engine.input, self._stream)
+        self._graph = None
+        if self._engine.capturable:
+            sampler.stage(frame)
+            self._enqueue(sampler)  # a first run compiles and allocates, which a capture forbids
+            self._stream.synchronize()
+            self._graph = capture(self._stream, lambda: self._enqueue(sampler))
+        return sampler
+
+    def _enqueue(self, sampler: CudaSampler) -> None:
+        head = self._head
+        sampler.enqueue_upload()
+        sampler.enqueue_kernel()
+        self._engine.run()
+        self._rows.clear(self._stream, 1)
+        arguments = (
+            *(head.predictions, head.anchor_count, int(head.end_to_end), len(head.labels)),
+            *(len(head.prototypes), self._least_score, self._rows.device),
+        )
+        launch(self._select, head.anchor_count, arguments, self._stream)
+        self._rows.download(self._stream, _USUAL_ROWS)
+
+    def mask_logits(self, coefficients: Floats, windows: Windows) -> Floats:
+        count, cells = len(coefficients), math.prod(windows.atlas_shape)
+        if cells > len(self._atlas.host):
+            self._atlas = Mirrored((2 * cells,), np.float32)
+        self._jobs.host[:count, :6] = windows.rows
+        self._jobs.host[:count, 6:] = coefficients
+        self._jobs.upload(self._stream, count)
+        self._atlas.clear(self._stream, cells)
+        masks, height, width = self._head.prototypes.shape
+        arguments = (
+            *(self._head.prototypes, masks, width, height, self._jobs.device),
+            *(self._atlas.device, windows.atlas_shape[1]),
+        )
+        largest = int(windows.rows[:, 2:4].prod(axis=1).max())
+        launch(self._masks, largest, arguments, self._stream, rows=count)
+        self._atlas.download(self._stream, cells)
+        self._stream.synchronize()
+        atlas: Floats = self._atlas.host[:cells].reshape(windows.atlas_shape).copy()
+        return atlas

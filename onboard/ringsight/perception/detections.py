@@ -1,0 +1,103 @@
+"""Objects in the camera's image and on the sphere."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from ringsight.arrays import Floats, Ints
+from ringsight.geometry.lens import normalized
+from ringsight.geometry.mounts import looking_at
+from ringsight.geometry.outlines import Outlines, plane_centroids, rasterize, sphere_centroids
+from ringsight.geometry.radial import Equidistant
+from ringsight.perception.instances import Instances, contours_of
+from ringsight.views.camera import Camera
+from ringsight.views.layout import Layout
+
+_UNION_SIDE_PX = 256  # drawn this large, traced at half the size
+_UNIT_FISHEYE = Equidistant(center_px=(0, 0))
+
+
+@dataclass(frozen=True, slots=True)
+class OnSphere:
+    bearings: Floats  # (N, 3), unit length, body frame
+    solid_angles_sr: Floats  # (N,)
+    outline_bearings: Floats  # (P, 3), for the points of `Detections.outlines_px`
+
+
+@dataclass(frozen=True, slots=True)
+class Detections:
+    scores: Floats  # (N,), falling
+    class_ids: Ints  # (N,)
+    centers_px: Floats  # (N, 2)
+    boxes_xyxy: Floats  # (N, 4), around the outline in the camera's image
+    outlines_px: Outlines  # owners count from 0 to N
+    on_sphere: OnSphere | None = None  # None without a lens
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+
+_NONE = np.empty(0, np.intp)
+NO_DETECTIONS = Detections(
+    np.empty(0), _NONE, np.empty((0, 2)), np.empty((0, 4)), Outlines(np.empty((0, 2)), _NONE, _NONE)
+)
+
+
+def place_objects(
+    instances: Instances, outlines: Outlines, leaders: Ints, layout: Layout
+) -> Detections:
+    """Carries outlines from the network's input to the camera, joining the parts of each object."""
+    camera = layout.camera
+    outlines = outlines.take_rings(np.flatnonzero(leaders[outlines.ring_owners] >= 0))
+    point_views = instances.views[outlines.point_owners]
+    located = np.empty((len(point_views), 2 if camera.lens is None else 5))  # pixel, then bearing
+    for index, view in enumerate(layout.views):
+        here = point_views == index
+        pixels, bearings = view.locate(outlines.points[here], camera)
+        located[here] = pixels if bearings is None else np.hstack([pixels, bearings])
+    outlines = _join_parts(outlines.with_points(located).without_nan(), leaders, camera)
+    if not len(outlines.points):
+        return NO_DETECTIONS
+
+    kept, owners = np.unique(outlines.ring_owners, return_inverse=True)
+    in_image = outlines.points[:, :2].clip(-0.5, np.array(camera.size_px) - 0.5)
+    outlines_px = Outlines(in_image, outlines.ring_sizes, owners)
+    starts = outlines_px.owner_starts()
+    boxes = np.hstack([pick.reduceat(in_image, starts) for pick in (np.minimum, np.maximum)])
+    scores, class_ids = instances.scores[kept], instances.class_ids[kept]
+    if camera.lens is None:
+        return Detections(scores, class_ids, plane_centroids(outlines_px), boxes, outlines_px)
+    rays = outlines.points[:, 2:]
+    on_sphere = OnSphere(*sphere_centroids(outlines_px.with_points(rays)), rays)
+    centers_px = camera.nearest_pixels_of(on_sphere.bearings)
+    return Detections(scores, class_ids, centers_px, boxes, outlines_px, on_sphere)
+
+
+def _join_parts(outlines: Outlines, leaders: Ints, camera: Camera) -> Outlines:
+    ring_leaders = leaders[outlines.ring_owners]
+    split = np.unique(ring_leaders[ring_leaders != outlines.ring_owners])
+    if not len(split):
+        return outlines
+    pieces = [outlines.take_rings(np.flatnonzero(~np.isin(ring_leaders, split)))]
+    for leader in split:
+        parts = outlines.take_rings(np.flatnonzero(ring_leaders == leader))
+        bearings, sizes = _union_on_sphere(parts.with_points(parts.points[:, 2:]))
+        points = np.hstack([camera.nearest_pixels_of(bearings), bearings])
+        pieces.append(Outlines(points, sizes, np.full(len(sizes), leader)))
+    return Outlines.joined(pieces)
+
+
+def _union_on_sphere(parts: Outlines) -> tuple[Floats, Ints]:
+    """Draws the parts as a fisheye aimed at them would see them, and traces the drawing."""
+    body_from_eye = looking_at(normalized(parts.points.sum(axis=0))).body_from_camera
+    plane = _UNIT_FISHEYE.project(parts.points @ body_from_eye)
+    low, high = plane.min(axis=0), plane.max(axis=0)
+    scale = (_UNION_SIDE_PX - 8) / (high - low)  # the border stays empty, so that rings close
+    drawn = parts.with_points((plane - low) * scale + 4)
+    size = (_UNION_SIDE_PX, _UNION_SIDE_PX)
+    masks = [rasterize(drawn.rings_of(owner), size) for owner in np.unique(parts.ring_owners)]
+    union = np.logical_or.reduce(masks).astype(np.float32)
+    points, sizes = contours_of(cv2.resize(union, None, fx=0.5, fy=0.5), 0.499)
+    plane = (2 * points + 0.5 - 4) / scale + low
+    return _UNIT_FISHEYE.unproject(plane) @ body_from_eye.T, sizes

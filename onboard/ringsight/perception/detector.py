@@ -1,0 +1,104 @@
+"""One network looking through one layout of views."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+import numpy as np
+
+from ringsight.arrays import Floats, Ints, Size
+from ringsight.capture.frame import Frame
+from ringsight.compute.engine import Engine
+from ringsight.errors import ConfigError
+from ringsight.perception.cells import NO_VIEW, CellGrid
+from ringsight.perception.cuda_network import CudaNetwork
+from ringsight.perception.detections import NO_DETECTIONS, Detections, place_objects
+from ringsight.perception.head import (
+    CLASS,
+    COEFFICIENTS,
+    SCORE,
+    Head,
+    InvalidOutput,
+    suppress_overlaps,
+)
+from ringsight.perception.instances import Instances, confine_masks, trace_outlines
+from ringsight.perception.merge import find_objects
+from ringsight.perception.model import Model
+from ringsight.perception.network import CpuNetwork, Network, Windows
+from ringsight.views.layout import Layout
+from ringsight.views.table import build_table
+
+
+@dataclass(frozen=True, slots=True)
+class Filters:
+    classes: Sequence[str] = ()  # empty: all
+    score_threshold: float = 0.25
+    iou_threshold: float = 0.7
+    max_detections: int = 1000
+
+
+class Detector:
+    def __init__(self, model: Model, engine: Engine, filters: Filters) -> None:
+        self.model, self.engine, self._filters = model, engine, filters
+        self._head = Head.of(model, engine.outputs)
+        self.labels = self._head.labels
+        self.size_px: Size = (engine.input.shape[3], engine.input.shape[2])
+        self._wanted_ids = [self._class_id(name) for name in filters.classes]
+        kind = CudaNetwork if engine.device == "cuda" else CpuNetwork
+        self._network: Network = kind(engine, self._head, filters.score_threshold)
+
+    def _class_id(self, name: str) -> int:
+        if name in self.labels:
+            return self.labels.index(name)
+        if not self.labels and name.isdecimal():
+            return int(name)
+        known = get_close_matches(name.lower(), self.labels) or self.labels[:12]
+        raise ConfigError(f"{self.model.shown_as} has no class {name!r}; it has {', '.join(known)}")
+
+    def look_through(self, layout: Layout) -> None:
+        self.layout = layout
+        self.table = build_table(layout)
+        self._network.use_table(self.table)
+        self._grid = CellGrid(layout, self._head.prototypes.shape[1:])
+
+    def detect(self, frame: Frame) -> tuple[Detections, bool]:
+        """The objects, and whether a limit cut the list short. Raises `InvalidOutput`."""
+        candidates = self._network.propose(frame)
+        if not np.isfinite(candidates).all():
+            raise InvalidOutput
+        rows, boxes, views = self._choose(candidates)
+        limit = self._filters.max_detections
+        list_is_full = self._head.end_to_end and len(candidates) == self._head.anchor_count
+        truncated = len(rows) > limit or list_is_full
+        if not len(rows):
+            return NO_DETECTIONS, truncated
+        instances = self._with_masks(rows[:limit], boxes[:limit], views[:limit])
+        outlines = trace_outlines(instances, self._grid)
+        leaders = find_objects(instances, self._grid)
+        return place_objects(instances, outlines, leaders, self.layout), truncated
+
+    def _choose(self, rows: Floats) -> tuple[Floats, Floats, Ints]:
+        """One candidate an object and view, the best first: rows, boxes and views."""
+        if self._wanted_ids:
+            rows = rows[np.isin(rows[:, CLASS], self._wanted_ids)]
+        boxes = self._head.boxes_xyxy(rows)
+        kept: Ints
+        if self._head.end_to_end or not len(rows):
+            kept = np.argsort(-rows[:, SCORE], kind="stable")
+        else:
+            most_iou = self._filters.iou_threshold
+            kept = suppress_overlaps(boxes, rows[:, SCORE], rows[:, CLASS].astype(int), most_iou)
+        views = self._grid.views_holding(boxes[kept])
+        kept, views = kept[views != NO_VIEW], views[views != NO_VIEW]
+        return rows[kept], self._grid.clip_to_views(boxes[kept], views), views
+
+    def _with_masks(self, rows: Floats, boxes: Floats, views: Ints) -> Instances:
+        windows = Windows.packing(self._grid.cells_under(boxes))
+        atlas = self._network.mask_logits(np.ascontiguousarray(rows[:, COEFFICIENTS]), windows)
+        if not np.isfinite(atlas).all():
+            raise InvalidOutput
+        instances = Instances(
+            rows[:, SCORE], rows[:, CLASS].astype(int), boxes, views, windows, atlas
+        )
+        confine_masks(instances, self._grid)
+        return instances

@@ -1,0 +1,79 @@
+"""Objects as the network found them in its input, before views are merged."""
+
+from dataclasses import dataclass
+from typing import Any, cast
+
+import contourpy
+import numpy as np
+
+from ringsight.arrays import Floats, Ints
+from ringsight.geometry.outlines import Outlines
+from ringsight.perception.cells import CellGrid
+from ringsight.perception.network import Windows
+
+_LEAST_RING_AREA_PX = 0.5
+
+
+@dataclass(frozen=True, slots=True)
+class Instances:
+    """The best score first."""
+
+    scores: Floats
+    class_ids: Ints
+    boxes_xyxy: Floats  # points, within the view
+    views: Ints
+    windows: Windows
+    atlas: Floats  # mask logits
+
+    def logits_of(self, index: int) -> tuple[Floats, tuple[slice, slice]]:
+        """One object's logits, and where they lie on the cell grid."""
+        x, y, width, height, left, top = self.windows.rows[index].tolist()
+        logits = self.atlas[top : top + height, left : left + width]
+        return logits, (slice(y, y + height), slice(x, x + width))
+
+
+def confine_masks(instances: Instances, grid: CellGrid) -> None:
+    """Takes masks off what the camera does not see. An object too thin for a mask gets its box."""
+    any_unseen = grid.unseen.any()
+    for index in range(len(instances.scores)):
+        logits, cells = instances.logits_of(index)
+        peak = logits.max()
+        if peak <= 0:
+            logits[...] = peak = 1
+        if any_unseen:  # low enough that the outline passes before the cell begins
+            logits[grid.unseen[cells]] = -4 * peak
+
+
+def contours_of(values: Floats, level: float) -> tuple[Floats, Ints]:
+    """Where a grid crosses `level`, to a fraction of a cell: points, and the size of each ring."""
+    generator = contourpy.contour_generator(
+        z=values, line_type=contourpy.LineType.ChunkCombinedOffset, corner_mask=False
+    )
+    (points,), (offsets,) = cast(Any, generator.lines(level))
+    if points is None or offsets is None:
+        return np.empty((0, 2)), np.empty(0, np.intp)
+    ends = np.asarray(offsets, np.intp)
+    return np.delete(np.asarray(points), ends[1:] - 1, axis=0), np.diff(ends) - 1
+
+
+def trace_outlines(instances: Instances, grid: CellGrid) -> Outlines:
+    """Each mask's zero line, cut to its box: the edge of the enlarged mask, without enlarging."""
+    points, sizes = contours_of(instances.atlas, 0.0)
+    windows = instances.windows.rows
+    if not len(sizes):
+        return Outlines(points, sizes, sizes)
+    # Windows lie on shelves with gaps of two cells, so any point of a ring tells its owner.
+    x, y = (points[np.cumsum(sizes) - sizes] + 1.5).T
+    shelves = np.unique(windows[:, 5])
+    shelf = shelves[np.searchsorted(shelves, y) - 1]
+    atlas_width = instances.atlas.shape[1] + 2
+    keys = windows[:, 5].astype(np.int64) * atlas_width + windows[:, 4]
+    by_key = np.argsort(keys)
+    owners = by_key[np.searchsorted(keys[by_key], shelf * atlas_width + x) - 1]
+
+    point_owners = np.repeat(owners, sizes)
+    points = grid.points_of(points + (windows[:, :2] - windows[:, 4:])[point_owners])
+    boxes = instances.boxes_xyxy[point_owners]
+    outlines = Outlines(points.clip(boxes[:, :2], boxes[:, 2:]), sizes, owners)
+    solid = np.flatnonzero(np.abs(outlines.ring_areas()) >= _LEAST_RING_AREA_PX)
+    return outlines.take_rings(solid[np.argsort(owners[solid], kind="stable")])

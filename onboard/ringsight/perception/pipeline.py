@@ -1,0 +1,59 @@
+"""One camera's frames in, results out. Replay and flight both run this."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+import numpy as np
+
+from ringsight.capture.frame import Frame
+from ringsight.perception.detections import NO_DETECTIONS, Detections
+from ringsight.perception.detector import Detector
+from ringsight.perception.head import InvalidOutput
+from ringsight.views.planner import Planner
+from ringsight.views.rig import Rig
+
+_BLANK_SPREAD = 6  # grey levels: a covered sensor's noise
+
+
+class Status(Enum):
+    OK = auto()
+    INFERENCE_FAILED = auto()
+    BLIND = auto()
+    DAMAGED = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    status: Status
+    detections: Detections = NO_DETECTIONS
+    truncated: bool = False
+
+
+class Pipeline:
+    def __init__(self, rig: Rig, detector: Detector) -> None:
+        self.rig, self.detector = rig, detector
+        self._planner: Planner | None = None
+
+    def perceive(self, frame: Frame) -> Result:
+        if frame.damaged:
+            return Result(Status.DAMAGED)
+        self.follow(frame)
+        try:
+            detections, truncated = self.detector.detect(frame)
+        except InvalidOutput:
+            return Result(Status.INFERENCE_FAILED)
+        if not len(detections) and _is_blank(frame):
+            return Result(Status.BLIND)
+        return Result(Status.OK, detections, truncated)
+
+    def follow(self, frame: Frame) -> None:
+        """Lays the views out anew if the frame's size or lit field has changed."""
+        planner = self.rig.planner_for(frame)
+        if planner is not self._planner:
+            self.detector.look_through(planner.layout(self.detector.size_px))
+            self._planner = planner
+
+
+def _is_blank(frame: Frame) -> bool:
+    every = slice(None, None, max(1, min(frame.size_px) // 128))
+    return bool(np.ptp(frame.brightness_at(every, every)) <= _BLANK_SPREAD)

@@ -1,0 +1,1 @@
+"""Configuration, and the programs that drive the pipeline."""

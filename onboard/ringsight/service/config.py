@@ -1,0 +1,152 @@
+"""The TOML configuration. Paths in it are relative to the file."""
+
+import re
+from collections.abc import Mapping
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+import tomli
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
+
+from ringsight.arrays import Size
+from ringsight.errors import ConfigError, first_line
+from ringsight.files import read_text
+from ringsight.geometry.mounts import NAMED_PITCH_DEG
+from ringsight.perception.backends import Backend, Precision
+from ringsight.perception.detector import Filters
+from ringsight.views.planner import ViewName
+from ringsight.wire.framing import DEFAULT_ENDPOINT
+
+
+def _parse_size(text: object) -> object:
+    if not isinstance(text, str):
+        return text
+    if not (match := re.fullmatch(r"\s*(\d{1,5})\s*[xX]\s*(\d{1,5})\s*", text)):
+        raise ValueError("write the size as WIDTHxHEIGHT, such as 1600x256")
+    return int(match[1]), int(match[2])
+
+
+def _beside_config(path: Path, info: ValidationInfo) -> Path:
+    folder: Path = info.context or Path()
+    return folder / path.expanduser()
+
+
+def _named_mount(mount: object) -> object:
+    if isinstance(mount, str) and mount not in NAMED_PITCH_DEG:
+        raise ValueError("use forward, down, up, or a table of yaw_deg, pitch_deg and roll_deg")
+    return {"pitch_deg": NAMED_PITCH_DEG[mount]} if isinstance(mount, str) else mount
+
+
+def _rising(angles: tuple[float, float]) -> tuple[float, float]:
+    if not 0 <= angles[0] < angles[1] <= 180:
+        raise ValueError("give two rising angles off axis, from 0 to 180")
+    return angles
+
+
+FilePath = Annotated[Path, AfterValidator(_beside_config)]
+TileAngle = Annotated[float, Field(ge=1, le=150)]
+_FILTERS = Filters()
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, values: Any) -> Any:
+        for key in values if isinstance(values, dict) else ():
+            if key not in cls.model_fields:
+                known = get_close_matches(key, cls.model_fields, n=1) or cls.model_fields
+                raise ValueError(f"unknown key {key!r}; use {' or '.join(known)}")
+        return values
+
+
+class Angles(_Section):
+    yaw_deg: float = 0
+    pitch_deg: float = 0
+    roll_deg: float = 0
+
+
+class TileConfig(Angles):
+    fov_deg: tuple[TileAngle, TileAngle]
+
+
+class CameraConfig(_Section):
+    source: str | None = None
+    lens: FilePath | None = None
+    lens_camera: str | None = None
+    lens_model: Literal["fisheye", "pinhole"] | None = None
+    mount: Annotated[Angles, BeforeValidator(_named_mount)] = Angles()
+    mirrored: bool = False
+    field_deg: Annotated[tuple[float, float], AfterValidator(_rising)] | None = None
+    mask: FilePath | None = None
+    views: ViewName = "auto"
+    tiles: Annotated[list[TileConfig], Field(max_length=64)] = []
+
+
+class DetectorConfig(_Section):
+    model: FilePath | None = None
+    input_size: Annotated[Size, BeforeValidator(_parse_size)] | None = None
+    classes: list[str] = []
+    score_threshold: float = Field(default=_FILTERS.score_threshold, gt=0, lt=1)
+    iou_threshold: float = Field(default=_FILTERS.iou_threshold, gt=0, le=1)
+    max_detections: int = Field(default=_FILTERS.max_detections, ge=1, le=10_000)
+    backend: Backend = "auto"
+    precision: Precision = "fp16"
+
+    @property
+    def filters(self) -> Filters:
+        return Filters(self.classes, self.score_threshold, self.iou_threshold, self.max_detections)
+
+
+class PublishConfig(_Section):
+    endpoint: str = DEFAULT_ENDPOINT
+
+
+class Config(_Section):
+    version: Literal[1] = 1
+    cameras: dict[Annotated[str, Field(pattern=r"^[\w.-]{1,64}$")], CameraConfig] = {}
+    detector: DetectorConfig = DetectorConfig()
+    publish: PublishConfig = PublishConfig()
+
+
+def load_config(path: Path) -> Config:
+    try:
+        values = tomli.loads(read_text(path, "config", ConfigError))
+    except (tomli.TOMLDecodeError, RecursionError) as error:
+        raise ConfigError(
+            f"config {path} is not valid TOML: {first_line(error)}; mend it"
+        ) from None
+    try:
+        return Config.model_validate(values, context=path.absolute().parent)
+    except ValidationError as error:
+        raise ConfigError(f"config {path}: {_explain(error)}") from None
+
+
+_S = TypeVar("_S", bound=_Section)
+
+
+def overridden(section: _S, options: Mapping[str, Any]) -> _S:
+    """`section` with those of the command line's options that it has and that were given."""
+    kind = type(section)
+    given = {k: v for k, v in options.items() if k in kind.model_fields and v is not None}
+    try:
+        return kind.model_validate(dict(section) | given)
+    except ValidationError as error:
+        raise ConfigError(_explain(error)) from None
+
+
+def _explain(error: ValidationError) -> str:
+    first = error.errors()[0]
+    where = ".".join(map(str, first["loc"]))
+    return f"{where}: ".removeprefix(": ") + first["msg"].removeprefix("Value error, ")

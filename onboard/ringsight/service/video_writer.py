@@ -1,0 +1,56 @@
+"""Writes pictures as H.264, each at its own time."""
+
+from fractions import Fraction
+from pathlib import Path
+
+import av
+import cv2
+import numpy as np
+
+from ringsight.arrays import Image
+from ringsight.errors import OutputError
+
+CONTAINERS = {".mp4": "mp4", ".mov": "mov", ".mkv": "matroska"}
+_TICK_S = Fraction(1, 90_000)
+_BT601 = 6  # FFmpeg's code; unlabelled HD video is played as BT.709
+
+
+def check_video_name(path: Path) -> None:
+    if path.suffix.lower() not in CONTAINERS:
+        raise OutputError(f"cannot write a video as {path}; end it in {', '.join(CONTAINERS)}")
+
+
+class VideoWriter:
+    def __init__(self, path: Path, frames_per_s: float) -> None:
+        self._container = av.open(f"file:{path}", "w", CONTAINERS[path.suffix.lower()])
+        rate = Fraction(frames_per_s).limit_denominator(1001)
+        options = {"preset": "ultrafast", "crf": "23"}
+        self._stream = self._container.add_stream("libx264", rate, options, time_base=_TICK_S)
+        self._stream.codec_context.time_base = _TICK_S
+        self._stream.codec_context.colorspace = _BT601
+        self._last_tick = -1
+
+    def write(self, picture: Image, time_ns: int) -> None:
+        stream = self._stream
+        if self._last_tick < 0:  # H.264 needs even sides
+            stream.height, stream.width = (side + side % 2 for side in picture.shape[:2])
+        planes = cv2.cvtColor(_fitted(picture, stream.width, stream.height), cv2.COLOR_BGR2YUV_I420)
+        frame = av.VideoFrame.from_ndarray(planes.astype(np.uint8, copy=False), "yuv420p")
+        self._last_tick = max(self._last_tick + 1, round(time_ns / (_TICK_S * 10**9)))
+        frame.pts, frame.time_base = self._last_tick, _TICK_S
+        self._container.mux(stream.encode(frame))
+
+    def close(self) -> None:
+        with self._container:
+            if self._last_tick >= 0:
+                self._container.mux(self._stream.encode(None))
+
+
+def _fitted(picture: Image, width: int, height: int) -> Image:
+    """A folder's images may differ in size, but a video's frames may not."""
+    scale = min(width / picture.shape[1], height / picture.shape[0])
+    if scale < 1:
+        size = [max(1, int(side * scale)) for side in picture.shape[1::-1]]
+        picture = cv2.resize(picture, size, interpolation=cv2.INTER_AREA)
+    below, right = height - picture.shape[0], width - picture.shape[1]
+    return cv2.copyMakeBorder(picture, 0, below, 0, right, cv2.BORDER_CONSTANT)

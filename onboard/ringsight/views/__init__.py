@@ -1,0 +1,1 @@
+"""Which directions go where in a network's input."""

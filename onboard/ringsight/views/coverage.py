@@ -1,0 +1,30 @@
+"""The part of the sphere that a camera sees."""
+
+import numpy as np
+
+from ringsight.arrays import Floats
+from ringsight.errors import LensError
+from ringsight.geometry.lens import pixel_grid
+from ringsight.views.camera import Camera
+
+_SAMPLES_A_SIDE = 257
+
+
+class Coverage:
+    def __init__(self, camera: Camera) -> None:
+        self.camera = camera
+        spacing = (np.array(camera.size_px) - 1) / (_SAMPLES_A_SIDE - 1)
+        pixels = pixel_grid((_SAMPLES_A_SIDE, _SAMPLES_A_SIDE)) * spacing
+        bearings = camera.bearings_of(pixels)
+        seen = camera.sees(pixels, bearings)
+        sides = np.diff(bearings, axis=1)[:-1], np.diff(bearings, axis=0)[:, :-1]
+        cell_sr = np.linalg.norm(np.cross(*sides), axis=-1)[seen[:-1, :-1]]
+        cell_sr = cell_sr[np.isfinite(cell_sr)]
+        if not cell_sr.size:
+            raise LensError("the camera sees nothing; check the lens, field_deg and the mask")
+        self.pixels: Floats = pixels[seen]
+        self.bearings: Floats = bearings[seen]
+        self.spacing_px = float(spacing.max())
+        # The true edge lies up to one sample beyond the outermost seen one.
+        self.margin_rad = float(np.sqrt(np.median(cell_sr)))
+        self.native_px_per_rad = float(np.sqrt(spacing.prod()) / self.margin_rad)

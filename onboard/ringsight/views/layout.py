@@ -1,0 +1,87 @@
+"""Views, and how they lie in a network's input. "Points" are positions in that input."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ringsight.arrays import Bools, Floats, Size
+from ringsight.geometry.lens import Lens
+from ringsight.geometry.panoramic import Panorama
+from ringsight.views.camera import Camera
+
+
+@dataclass(frozen=True, slots=True)
+class Rect:
+    x: int
+    y: int
+    width: int
+    height: int
+
+    @property
+    def edges_xyxy(self) -> tuple[float, float, float, float]:
+        left, top = self.x - 0.5, self.y - 0.5
+        return left, top, left + self.width, top + self.height
+
+    @property
+    def middle(self) -> tuple[float, float]:
+        return self.x + (self.width - 1) / 2, self.y + (self.height - 1) / 2
+
+    @property
+    def slices(self) -> tuple[slice, slice]:
+        return slice(self.y, self.y + self.height), slice(self.x, self.x + self.width)
+
+    def contains(self, points: Floats) -> Bools:
+        left, top, right, bottom = self.edges_xyxy
+        x, y = points[..., 0], points[..., 1]
+        return (x >= left) & (x <= right) & (y >= top) & (y <= bottom)
+
+
+@dataclass(frozen=True, eq=False)
+class UnfoldedView:
+    """Only another lens, and a rotation."""
+
+    kind: str
+    rect: Rect
+    lens: Lens  # its pixels are points
+    body_from_view: Floats
+
+    def bearings_at(self, points: Floats) -> Floats:
+        return self.lens.unproject(points) @ self.body_from_view.T
+
+    def locate(self, points: Floats, camera: Camera) -> tuple[Floats, Floats | None]:
+        """The camera's pixels and the bearings that the points show."""
+        bearings = self.bearings_at(points)
+        return camera.pixels_of(bearings), bearings
+
+    def points_showing(self, bearings: Floats) -> list[Floats]:
+        """Where the bearings would appear: in a panorama, once for each turn."""
+        points = self.lens.project(bearings @ self.body_from_view)
+        if not isinstance(self.lens, Panorama):
+            return [points]
+        return [points + np.array([turn * self.lens.turn_px, 0]) for turn in (-1, 0, 1)]
+
+
+@dataclass(frozen=True, eq=False)
+class RawView:
+    """A part of the camera's image as it is, only scaled."""
+
+    rect: Rect
+    source: Rect
+    kind: str = "raw"
+
+    def locate(self, points: Floats, camera: Camera) -> tuple[Floats, Floats | None]:
+        scale = np.array(
+            [self.source.width / self.rect.width, self.source.height / self.rect.height]
+        )
+        pixels = (points - self.rect.edges_xyxy[:2]) * scale + self.source.edges_xyxy[:2]
+        return pixels, None if camera.lens is None else camera.bearings_of(pixels)
+
+
+View = UnfoldedView | RawView
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    camera: Camera
+    size_px: Size
+    views: tuple[View, ...]

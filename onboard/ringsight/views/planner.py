@@ -1,0 +1,81 @@
+"""Chooses views for a camera, and an input size for models that leave it open."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from ringsight.arrays import Size
+from ringsight.errors import ConfigError
+from ringsight.views.camera import Camera
+from ringsight.views.coverage import Coverage
+from ringsight.views.layout import Layout, RawView, Rect, View
+from ringsight.views.strips import Strips
+from ringsight.views.tiles import Tile, Tiles, along_axis, cube_faces
+
+ViewName = Literal["auto", "panorama", "cylinder", "tiles", "raw"]
+ViewChoice = ViewName | Sequence[Tile]
+
+_NARROW_RAD = np.radians(55)  # a pinhole picture stretches things too much beyond this
+_AREA_IN_TRAINED_AREAS = (1.0, 2.0)  # the least and most that unfolded views get by default
+
+
+class _Letterbox:
+    """The lit part of the image, centred as Ultralytics centres it."""
+
+    def __init__(self, camera: Camera) -> None:
+        self.source = Rect(0, 0, *camera.size_px)
+        if camera.lens is not None:
+            coverage = Coverage(camera)
+            low = np.maximum(coverage.pixels.min(axis=0) - coverage.spacing_px, 0)
+            high = np.minimum(coverage.pixels.max(axis=0) + coverage.spacing_px + 1, camera.size_px)
+            self.source = Rect(
+                *low.astype(int).tolist(), *(high.astype(int) - low.astype(int)).tolist()
+            )
+
+    def views(self, size_px: Size) -> list[View]:
+        source = self.source
+        scale = min(size_px[0] / source.width, size_px[1] / source.height)
+        width, height = max(1, round(source.width * scale)), max(1, round(source.height * scale))
+        rect = Rect((size_px[0] - width) // 2, (size_px[1] - height) // 2, width, height)
+        return [RawView(rect, source)]
+
+
+class Planner:
+    def __init__(self, camera: Camera, choice: ViewChoice = "auto") -> None:
+        self.camera = camera
+        self._plan: _Letterbox | Strips | Tiles
+        if choice == "raw" or (camera.lens is None and choice == "auto"):
+            self._plan = _Letterbox(camera)
+            return
+        if camera.lens is None:
+            raise ConfigError("only the raw view works without a lens; give a lens file")
+        coverage = Coverage(camera)
+        self._native_px_per_rad = coverage.native_px_per_rad
+        if not isinstance(choice, str):
+            self._plan = Tiles(list(choice))
+        elif choice == "tiles":
+            self._plan = Tiles(cube_faces(coverage))
+        else:
+            strips = Strips(coverage, "cylinder" if choice == "cylinder" else "panorama")
+            narrow = (coverage.bearings @ camera.axis).min() > np.cos(_NARROW_RAD)
+            if narrow and (choice == "auto" or not strips.has_band):
+                self._plan = Tiles(along_axis(coverage))
+            else:
+                self._plan = strips
+
+    def natural_size(self, trained_px: int, stride: int) -> Size:
+        """The raw image as in training; unfolded views as fine as the sensor, within a budget."""
+        if isinstance(self._plan, _Letterbox):
+            extent = np.array([self._plan.source.width, self._plan.source.height], float)
+            sides = np.ceil(np.round(extent * trained_px / extent.max()) / stride)
+        else:
+            extent = np.array(self._plan.extent_rad)
+            least, most = trained_px * np.sqrt(np.array(_AREA_IN_TRAINED_AREAS) / extent.prod())
+            scale = np.clip(self._native_px_per_rad, least, most)
+            sides = np.round(extent * scale / stride)
+        width, height = (np.maximum(sides, 2).astype(int) * stride).tolist()
+        return width, height
+
+    def layout(self, size_px: Size) -> Layout:
+        return Layout(self.camera, size_px, tuple(self._plan.views(size_px)))

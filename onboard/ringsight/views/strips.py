@@ -1,0 +1,119 @@
+"""A panorama cut into overlapping rows, with a perspective tile for each pole in view."""
+
+import numpy as np
+
+from ringsight.arrays import Size
+from ringsight.geometry.mounts import Mount, azimuth_rad, elevation_rad
+from ringsight.geometry.panoramic import Cylinder, Panorama
+from ringsight.geometry.perspective import Pinhole
+from ringsight.views.coverage import Coverage
+from ringsight.views.layout import Rect, UnfoldedView, View
+
+GUTTER_PX = 8  # grey between views, so that no object seems to continue into the next
+CELL_PX = 4  # masks are computed on this grid, and no cell may lie in two views
+_OVERLAP_RAD = np.radians(15)
+_MOST_OVERLAP_RAD = np.radians(40)
+_BAND_EDGE_RAD = np.radians(60)  # where a pole's tile takes over
+_STEEPEST_RAD = np.radians(70)  # a lens that stops short of this needs no tile
+_POLE_HALF_WIDTH = np.tan(np.radians(38))
+_POLE_SCALE = 0.6  # what is straight below is nearest, so it needs fewer pixels a degree
+_MOST_STRETCH = 1.25
+_MOST_ROWS = 8
+
+
+class Strips:
+    def __init__(self, coverage: Coverage, kind: str) -> None:
+        self._kind = kind
+        self._lens_type = Cylinder if kind == "cylinder" else Panorama
+        margin = coverage.margin_rad
+        elevations = elevation_rad(coverage.bearings)
+        low, high = elevations.min() - margin, elevations.max() + margin
+        self._poles_deg = [90] * int(high > _STEEPEST_RAD) + [-90] * int(low < -_STEEPEST_RAD)
+        high = _BAND_EDGE_RAD if high > _STEEPEST_RAD else high
+        low = -_BAND_EDGE_RAD if low < -_STEEPEST_RAD else low
+        in_band = (elevations >= low) & (elevations <= high)
+        self.has_band = bool(in_band.any())
+        dips = np.array([-high, -low])
+        self._top, bottom = np.tan(dips) if kind == "cylinder" else dips
+        self._height = max(bottom - self._top, margin)
+
+        azimuths = np.sort(azimuth_rad(coverage.bearings[in_band if self.has_band else ...]))
+        gaps = np.diff(azimuths, append=azimuths[0] + 2 * np.pi)
+        self._closed = bool(gaps.max() < _OVERLAP_RAD)
+        if self._closed:  # the seam lies behind the aircraft
+            self._start, self._span = -np.pi, 2 * np.pi
+        else:
+            self._start = azimuths[(gaps.argmax() + 1) % len(gaps)] - 2 * margin
+            self._span = 2 * np.pi - gaps.max() + 4 * margin
+
+    @property
+    def extent_rad(self) -> tuple[float, float]:
+        """The width and height of the whole in one row."""
+        tile = self._tile_side(self._height, 1.0)
+        return self._span + self._closed * _OVERLAP_RAD + tile, self._height
+
+    def _tile_side(self, row_height: float, px_per_rad: float) -> float:
+        if not self._poles_deg:
+            return 0.0
+        wanted = 2 * _POLE_HALF_WIDTH * _POLE_SCALE * px_per_rad
+        return float(min(wanted, row_height / len(self._poles_deg)))
+
+    def _rows(self, size_px: Size, count: int) -> tuple[list[Rect], list[Rect]]:
+        """The rectangles of the strips, and of the tiles at the end of the last one."""
+        width, height = size_px
+        pitch = whole_cells((height + GUTTER_PX) / count)
+        row_height = pitch - GUTTER_PX
+        strips = [Rect(0, row * pitch, width, row_height) for row in range(count)]
+        if not self._poles_deg:
+            return strips, []
+        px_per_rad = min(row_height / self._height, count * width / self.extent_rad[0])
+        side = whole_cells(
+            self._tile_side(pitch, px_per_rad) - GUTTER_PX * (len(self._poles_deg) - 1)
+        )
+        side = max(CELL_PX, min(side, row_height, whole_cells(width / 2)))
+        top = strips[-1].y
+        strips[-1] = Rect(0, top, width - side - GUTTER_PX, row_height)
+        tops = (top, top + row_height - side)[: len(self._poles_deg)]
+        return strips, [Rect(width - side, y, side, side) for y in tops]
+
+    def _scales(self, strips: list[Rect]) -> tuple[float, float]:
+        """Pixels a radian, across and down."""
+        seams = len(strips) - 1 + self._closed
+        across = sum(rect.width for rect in strips) / (self._span + seams * _OVERLAP_RAD)
+        down = strips[0].height / self._height
+        return min(across, down * _MOST_STRETCH), min(down, across * _MOST_STRETCH)
+
+    def views(self, size_px: Size) -> list[View]:
+        counts = range(1, max(1, min(_MOST_ROWS, size_px[1] // 32)) + 1)
+        strips, tiles = max(
+            (self._rows(size_px, count) for count in counts),
+            key=lambda rects: float(np.prod(self._scales(rects[0]))),
+        )
+        across, down = self._scales(strips)
+        seams = len(strips) - 1 + self._closed
+        spare = sum(rect.width for rect in strips) / across - self._span
+        overlap = min(spare / seams, _MOST_OVERLAP_RAD) if seams else 0.0
+        start = self._start - self._closed * overlap / 2
+        end = start + self._span + self._closed * overlap
+
+        views: list[View] = []
+        for rect in strips:
+            needed = whole_cells((end - start) * across + CELL_PX - 1e-6)
+            if needed <= 0:
+                break
+            rect = Rect(rect.x, rect.y, min(rect.width, needed), rect.height)
+            middle_x, middle_y = rect.middle
+            horizon_y = middle_y - (self._top + self._height / 2) * down
+            lens = self._lens_type(center_px=(middle_x, horizon_y), focal_px=(across, down))
+            yaw = Mount(yaw_deg=np.degrees(start + rect.width / across / 2))
+            views.append(UnfoldedView(self._kind, rect, lens, yaw.body_from_camera))
+            start += rect.width / across - overlap
+        for rect, pitch_deg in zip(tiles, self._poles_deg, strict=True):
+            tile = Pinhole(center_px=rect.middle, focal_px=rect.width / 2 / _POLE_HALF_WIDTH)
+            pole = Mount(pitch_deg=pitch_deg)
+            views.append(UnfoldedView("perspective", rect, tile, pole.body_from_camera))
+        return views
+
+
+def whole_cells(length_px: float) -> int:
+    return int(length_px) // CELL_PX * CELL_PX

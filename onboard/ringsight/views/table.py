@@ -1,0 +1,53 @@
+"""One table that tells a sampler where each pixel of the network's input comes from."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ringsight.arrays import Floats, Image, Size
+from ringsight.geometry.lens import pixel_grid
+from ringsight.views.layout import Layout, RawView
+
+UNSEEN = 255
+FILL_LEVEL = 114  # the grey that YOLO models know as padding
+_LONGEST_STEP_PX = 1.5  # bilinear sampling aliases when it strides further
+_ROWS_AT_ONCE = 32  # keeps the intermediate arrays in the cache, and the peak memory low
+
+
+@dataclass(frozen=True, eq=False)
+class SamplingTable:
+    """A pixel is the bilinear sample, at `positions`, of the frame halved `levels` times."""
+
+    source_px: Size
+    positions: Floats  # (height, width, 2) float32, in the full-size frame's pixels
+    levels: Image  # (height, width); UNSEEN where there is nothing to sample
+
+    @property
+    def size_px(self) -> Size:
+        return self.levels.shape[1], self.levels.shape[0]
+
+
+def build_table(layout: Layout) -> SamplingTable:
+    camera = layout.camera
+    width, height = layout.size_px
+    positions = np.zeros((height, width, 2), np.float32)
+    levels = np.full((height, width), UNSEEN, np.uint8)
+    deepest = max(0, min(camera.size_px).bit_length() - 2)
+    for view in layout.views:
+        rect = view.rect
+        for top in range(rect.y, rect.y + rect.height, _ROWS_AT_ONCE):
+            rows = min(_ROWS_AT_ONCE, rect.y + rect.height - top)
+            points = pixel_grid((rect.width + 1, rows + 1)) + np.array([rect.x, top])
+            pixels, bearings = view.locate(points, camera)
+            # Models trained on raw fisheye images expect their dark corners.
+            seen = camera.sees(pixels, None if isinstance(view, RawView) else bearings)[:-1, :-1]
+            block = slice(top, top + rows), rect.slices[1]
+            positions[block] = np.nan_to_num(pixels[:-1, :-1])
+            levels[block] = np.where(seen, np.minimum(_halvings(pixels), deepest), UNSEEN)
+    return SamplingTable(camera.size_px, positions, levels)
+
+
+def _halvings(pixels: Floats) -> Floats:
+    across, down = pixels[:-1, 1:] - pixels[:-1, :-1], pixels[1:, :-1] - pixels[:-1, :-1]
+    squared = np.fmax(*(step[..., 0] ** 2 + step[..., 1] ** 2 for step in (across, down)))
+    return np.asarray(np.ceil(np.log2(np.fmax(squared / _LONGEST_STEP_PX**2, 1)) / 2))

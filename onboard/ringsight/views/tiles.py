@@ -1,0 +1,92 @@
+"""Perspective tiles, all at one scale."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ringsight.arrays import Floats, Size
+from ringsight.errors import ConfigError
+from ringsight.geometry.mounts import Mount, looking_at
+from ringsight.geometry.perspective import Pinhole
+from ringsight.geometry.shelves import shelve
+from ringsight.views.coverage import Coverage
+from ringsight.views.layout import Rect, UnfoldedView, View
+from ringsight.views.strips import CELL_PX, GUTTER_PX, whole_cells
+
+_FACE_HALF_WIDTH = np.tan(np.radians(51))  # a cube's face, and 6 degrees of overlap
+
+
+@dataclass(frozen=True, eq=False)
+class Tile:
+    body_from_view: Floats
+    corner: Floats  # top left, on the plane at distance 1
+    extent: Floats
+
+    @classmethod
+    def aimed(cls, mount: Mount, fov_deg: tuple[float, float]) -> "Tile":
+        half = np.tan(np.radians(fov_deg) / 2)
+        return cls(mount.body_from_camera, -half, 2 * half)
+
+
+def _tile_around(coverage: Coverage, mount: Mount, half_width: float) -> Tile | None:
+    """The part of a tile that the camera sees."""
+    rays = coverage.bearings @ mount.body_from_camera
+    reach = np.abs(rays[:, :2]).max(axis=1)
+    inside = rays[reach < half_width * rays[:, 2]]
+    if half_width == _FACE_HALF_WIDTH and not (reach <= rays[:, 2]).any():
+        return None  # all of it is in a neighbour's core
+    plane = inside[:, :2] / inside[:, 2:]
+    margin = coverage.margin_rad * (1 + np.abs(plane).max() ** 2)
+    corner = plane.min(axis=0) - margin
+    return Tile(mount.body_from_camera, corner, plane.max(axis=0) + margin - corner)
+
+
+def along_axis(coverage: Coverage) -> list[Tile]:
+    """One upright tile that holds all that a narrow lens sees."""
+    tile = _tile_around(coverage, looking_at(coverage.camera.axis), np.inf)
+    return [tile] if tile else []
+
+
+def cube_faces(coverage: Coverage) -> list[Tile]:
+    yaw = looking_at(coverage.camera.axis).yaw_deg
+    mounts = [Mount(yaw + turn) for turn in (-90, 0, 90, 180)] + [Mount(yaw, -90), Mount(yaw, 90)]
+    return [tile for m in mounts if (tile := _tile_around(coverage, m, _FACE_HALF_WIDTH))]
+
+
+class Tiles:
+    def __init__(self, tiles: list[Tile]) -> None:
+        self._tiles = sorted(tiles, key=lambda tile: -round(tile.extent[1], 2))
+
+    @property
+    def extent_rad(self) -> tuple[float, float]:
+        """The width and height of a tight packing, the squarer the better."""
+        extents = [np.ceil(tile.extent * 1000).astype(int).tolist() for tile in self._tiles]
+        widths = np.cumsum([width for width, _ in extents]).tolist()
+        widths = [max(width, *(w for w, _ in extents)) for width in widths]
+        packings = [(width, shelve(extents, width, 0)[1]) for width in widths]
+        width, height = min(packings, key=lambda size: max(size) ** 1.2 * min(size))
+        return width / 1000, height / 1000
+
+    def _pack(self, size_px: Size, focal_px: float) -> list[Rect] | None:
+        sizes = [[whole_cells(n * focal_px + CELL_PX) for n in t.extent] for t in self._tiles]
+        corners, height = shelve(sizes, size_px[0], GUTTER_PX)
+        if height > size_px[1] or max(width for width, _ in sizes) > size_px[0]:
+            return None
+        return [Rect(*corner, *size) for corner, size in zip(corners, sizes, strict=True)]
+
+    def views(self, size_px: Size) -> list[View]:
+        focal_px, too_large = 0.0, max(size_px) / min(t.extent.min() for t in self._tiles)
+        for _ in range(32):
+            trial = (focal_px + too_large) / 2
+            focal_px, too_large = (
+                (trial, too_large) if self._pack(size_px, trial) else (focal_px, trial)
+            )
+        rects = self._pack(size_px, focal_px)
+        if not rects or not focal_px:
+            raise ConfigError(f"{len(self._tiles)} tiles do not fit; use a larger input size")
+        views: list[View] = []
+        for tile, rect in zip(self._tiles, rects, strict=True):
+            x, y = np.array(rect.middle) - (tile.corner + tile.extent / 2) * focal_px
+            lens = Pinhole(center_px=(x, y), focal_px=focal_px)
+            views.append(UnfoldedView("perspective", rect, lens, tile.body_from_view))
+        return views

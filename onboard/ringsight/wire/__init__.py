@@ -1,0 +1,1 @@
+"""The messages, and both ends of the ZeroMQ link."""

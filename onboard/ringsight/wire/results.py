@@ -1,0 +1,146 @@
+"""Messages as a subscriber uses them."""
+
+from __future__ import annotations
+
+import math
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ringsight.arrays import Bools, Floats, Size
+from ringsight.geometry.outlines import rasterize, split_rings
+from ringsight.wire import ringsight_pb2 as pb
+
+_STATUS_NAMES = {value: name.removeprefix("STATUS_").lower() for name, value in pb.Status.items()}
+
+
+class Mask:
+    """Closed rings; a point is inside when an odd number of them surround it."""
+
+    __slots__ = ("_image_size_px", "_message")
+
+    def __init__(self, message: pb.Mask, image_size_px: Size) -> None:
+        self._message, self._image_size_px = message, image_size_px
+
+    @property
+    def rings_px(self) -> list[Floats]:
+        """Each (N, 2), in the camera's image."""
+        return self._rings(self._message.points_px, 2)
+
+    @property
+    def ring_bearings(self) -> list[Floats]:
+        """The same rings as (N, 3) bearings; empty without a lens."""
+        return self._rings(self._message.bearings, 3)
+
+    def to_image(self) -> Bools:
+        """(height, width) of the camera's image."""
+        return rasterize(self.rings_px, self._image_size_px)
+
+    def _rings(self, packed: bytes, width: int) -> list[Floats]:
+        points = np.frombuffer(packed, "<f4").reshape(-1, width)
+        return split_rings(points, self._message.ring_sizes) if packed else []
+
+
+@dataclass(frozen=True, slots=True)
+class Detection:
+    label: str
+    class_id: int
+    score: float
+    center_px: tuple[float, ...]
+    box_px: tuple[float, ...]  # left, top, right, bottom
+    bearing: tuple[float, ...] | None  # forward, right, down; None without a lens
+    solid_angle_sr: float | None
+    mask: Mask = field(repr=False)
+
+    @property
+    def azimuth_deg(self) -> float | None:
+        """Clockwise from the nose, from -180 to 180."""
+        return math.degrees(math.atan2(self.bearing[1], self.bearing[0])) if self.bearing else None
+
+    @property
+    def elevation_deg(self) -> float | None:
+        if self.bearing is None:
+            return None
+        return math.degrees(math.atan2(-self.bearing[2], math.hypot(*self.bearing[:2])))
+
+    def as_json(self) -> dict[str, Any]:
+        fields = {
+            "label": self.label,
+            "class_id": self.class_id,
+            "score": round(self.score, 6),
+            "center_px": [round(value, 2) for value in self.center_px],
+            "box_px": [round(value, 2) for value in self.box_px],
+        }
+        mask = {"rings_px": _rounded(self.mask.rings_px, 2)}
+        if self.bearing is not None:
+            fields["bearing"] = [round(value, 7) for value in self.bearing]
+            fields["solid_angle_sr"] = float(f"{self.solid_angle_sr:.4g}")
+            mask["ring_bearings"] = _rounded(self.mask.ring_bearings, 4)
+        return fields | {"mask": mask}
+
+
+def _rounded(rings: list[Floats], digits: int) -> list[Any]:
+    return [ring.astype(np.float64).round(digits).tolist() for ring in rings]
+
+
+@dataclass(frozen=True, slots=True)
+class Seen:
+    """What one camera saw in one frame."""
+
+    camera: str
+    frame: int
+    status: str
+    captured_ns: int
+    run_id: str
+    sequence: int
+    replay: bool
+    media_ns: int
+    image_size_px: Size
+    truncated: bool
+    detections: tuple[Detection, ...]
+
+    @property
+    def age_s(self) -> float:
+        return (time.monotonic_ns() - self.captured_ns) / 1e9
+
+    @classmethod
+    def from_message(cls, message: pb.DetectionList) -> Seen:
+        header, size_px = message.header, (message.image_width, message.image_height)
+        return cls(
+            camera=message.camera,
+            frame=message.frame,
+            status=_STATUS_NAMES.get(header.status, "unknown"),
+            captured_ns=header.captured_ns,
+            run_id=header.run_id,
+            sequence=header.sequence,
+            replay=header.origin != pb.ORIGIN_LIVE,
+            media_ns=message.media_ns,
+            image_size_px=size_px,
+            truncated=message.truncated,
+            detections=tuple(
+                Detection(
+                    label=one.label,
+                    class_id=one.class_id,
+                    score=one.score,
+                    center_px=tuple(one.center_px),
+                    box_px=tuple(one.box_px),
+                    bearing=tuple(one.bearing) or None,
+                    solid_angle_sr=one.solid_angle_sr if one.bearing else None,
+                    mask=Mask(one.mask, size_px),
+                )
+                for one in message.detections
+            ),
+        )
+
+    def as_json(self) -> dict[str, Any]:
+        """A replay's time is the file's own, so that two runs give the same lines."""
+        return {
+            "camera": self.camera,
+            "frame": self.frame,
+            "captured_ns": self.media_ns if self.replay else self.captured_ns,
+            "status": self.status,
+            "truncated": self.truncated,
+            "detections": [detection.as_json() for detection in self.detections],
+        }

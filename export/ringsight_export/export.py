@@ -18,9 +18,9 @@ from ringsight.compute.half_precision import is_half, to_half
 from ringsight.compute.trt_build import target_name
 from ringsight.errors import ModelError, OutputError
 from ringsight.files import check_outputs, written_whole
-from ringsight.perception.backends import Precision, build_checked, open_engine
+from ringsight.perception.backends import Precision, build_checked, whole_graph
 from ringsight.perception.model import Model, check_input_size, join_engine, read_model
-from ringsight.perception.parity import require_agreement, synthetic_picture
+from ringsight.perception.parity import outputs_for, require_agreement, synthetic_picture
 from ringsight.views.camera import Camera
 from ringsight.views.planner import Planner
 from ringsight_export.checkpoint import find_checkpoint, load_checkpoint, sample_images, to_onnx
@@ -122,8 +122,10 @@ class _Chain:
         self, step: str, source: Engine, result: Model, size_px: Size, precision: Precision
     ) -> None:
         pictures = [*self._pictures(size_px), synthetic_picture(size_px)]
-        engine = open_engine(result, size_px, "cpu")
-        differences = require_agreement(result, source, engine, pictures, precision)
+        engine = whole_graph(result, size_px)
+        differences = require_agreement(
+            result, outputs_for(source, pictures), engine, pictures, precision
+        )
         self.report.append(f"{step} at {size_px[0]}x{size_px[1]} differs by: {differences}")
 
     def halved(self) -> Model:
@@ -132,7 +134,7 @@ class _Chain:
             return self.model
         half = self._saved(to_half(graph), "fp16")
         for size_px in self._sizes():
-            source = open_engine(self.model, size_px, "cpu")
+            source = whole_graph(self.model, size_px)
             self._compare("FP32 -> FP16", source, half, size_px, "fp16")
         return half
 

@@ -19,7 +19,7 @@ from ringsight.compute.cuda_sampler import CudaSampler
 from ringsight.compute.cuda_support import capture
 from ringsight.compute.engine import Engine, load_cupy
 from ringsight.errors import BackendError
-from ringsight.perception.backends import open_engine
+from ringsight.perception.backends import open_engine, whole_graph
 from ringsight.perception.checkpoints import load_model
 from ringsight.perception.detections import Detections
 from ringsight.perception.detector import Detector
@@ -51,7 +51,7 @@ def check_gpu(footage: Path, camera: CameraConfig, config: DetectorConfig) -> It
     engine = _gpu_engine(model, size_px, config)
     on_cpu, on_gpu = (
         Pipeline(rig, Detector(model, one, config.filters))
-        for one in (open_engine(model, size_px, "cpu"), engine)
+        for one in (whole_graph(model, size_px), engine)
     )
     gpu = runtime.getDeviceProperties(runtime.getDevice())["name"].decode()
     graph = "with" if engine.capturable else "without"

@@ -59,10 +59,9 @@ class CpuSampler:
         pixel_format = frame.pixel_format
         if pixel_format not in self._planes:
             shapes = pixel_format.plane_shapes(self._table.source_px)
-            self._planes[pixel_format] = [
-                _PlaneSampler(self._table, shape, halved)
-                for shape, (_, halved) in zip(shapes, pixel_format.value, strict=True)
-            ]
+            kinds = [(s, halved) for s, (_, halved) in zip(shapes, pixel_format.value, strict=True)]
+            shared = {kind: _PlaneSampler(self._table, *kind) for kind in set(kinds)}  # U and V
+            self._planes[pixel_format] = [shared[kind] for kind in kinds]
         samplers = self._planes[pixel_format]
         if not pixel_format.is_yuv:
             return samplers[0].sample(frame.planes[0], FILL_LEVEL)[..., :3]

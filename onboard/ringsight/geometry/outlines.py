@@ -33,7 +33,9 @@ class Outlines:
     def take_rings(self, rings: Ints) -> Outlines:
         sizes = self.ring_sizes[rings]
         return Outlines(
-            self.points[ranges(self.ring_starts[rings], sizes)], sizes, self.ring_owners[rings]
+            self.points.take(ranges(self.ring_starts[rings], sizes), axis=0),
+            sizes,
+            self.ring_owners[rings],
         )
 
     @staticmethod
@@ -43,9 +45,9 @@ class Outlines:
         return together.take_rings(np.argsort(together.ring_owners, kind="stable"))
 
     def without_nan(self) -> Outlines:
-        finite = np.isfinite(self.points).all(axis=1)
-        if finite.all():
+        if np.isfinite(self.points).all():
             return self
+        finite = np.isfinite(self.points).all(axis=1)
         sizes = np.add.reduceat(finite, self.ring_starts, dtype=np.intp)
         thinned = Outlines(self.points[finite], sizes, self.ring_owners)
         return thinned.take_rings(np.flatnonzero(sizes >= 3))
@@ -56,10 +58,10 @@ class Outlines:
 
     def next_points(self) -> Floats:
         """Each point's successor on its ring."""
-        following = np.roll(self.points, -1, axis=0)
+        following = np.arange(1, len(self.points) + 1)
         starts = self.ring_starts
-        following[starts + self.ring_sizes - 1] = self.points[starts]
-        return following
+        following[starts + self.ring_sizes - 1] = starts
+        return self.points.take(following, axis=0)
 
     def ring_areas(self) -> Floats:
         """Signed, for rings in a plane."""

@@ -6,15 +6,25 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Literal
 
+import onnx
+
 from ringsight.arrays import Image, Size
-from ringsight.compute.engine import Engine
+from ringsight.compute.engine import Device, Engine
+from ringsight.compute.half_precision import is_half, to_half
 from ringsight.compute.ort_engine import OrtEngine
 from ringsight.compute.trt_build import build_plan, target_name
 from ringsight.compute.trt_engine import TensorRtEngine
 from ringsight.errors import BackendError, ModelError
 from ringsight.files import cache_folder, written_whole
 from ringsight.perception.model import Model, split_engine
-from ringsight.perception.parity import Differences, require_agreement, synthetic_picture
+from ringsight.perception.parity import (
+    Differences,
+    outputs_for,
+    require_agreement,
+    synthetic_picture,
+)
+from ringsight.perception.sparse_engine import SparseEngine
+from ringsight.perception.split import UnknownGraph, split_graph
 
 Backend = Literal["auto", "tensorrt", "cuda", "cpu"]
 Precision = Literal["fp16", "fp32"]
@@ -34,8 +44,12 @@ def open_engine(
     backend: Backend = "auto",
     precision: Precision = "fp16",
     pictures: Pictures = lambda _: (),
+    least_score: float = 0.0,
 ) -> Engine:
-    """`precision` and `pictures` serve a TensorRT engine that has yet to be built and checked."""
+    """`precision` and `pictures` serve a TensorRT engine that has yet to be built and checked.
+
+    Anchors that score below `least_score` may be left out of the outputs.
+    """
     if model.is_engine:
         if backend not in ("auto", "tensorrt"):
             raise BackendError(
@@ -44,8 +58,10 @@ def open_engine(
         return _load_plan(model, split_engine(model.path.read_bytes())[1], size_px)
     if backend == "tensorrt":
         return _cached_tensorrt(model, size_px, precision, pictures)
-    if backend != "auto":
-        return OrtEngine(model.path, size_px, backend, model.free_dims)
+    if backend == "cuda":
+        return whole_graph(model, size_px, "cuda")
+    if backend == "cpu":
+        return _fastest_on_cpu(model, size_px, least_score)
 
     refusals: dict[str, None] = {}
     for choice in ("tensorrt", "cuda"):
@@ -60,9 +76,28 @@ def open_engine(
                 f"this Jetson's GPU cannot be used: {'. '.join(refusals)}. "
                 "To accept the far slower CPU, ask for the backend cpu"
             )
-        engine = open_engine(model, size_px, "cpu")
+        engine = _fastest_on_cpu(model, size_px, least_score)
     for refusal in refusals:
         _log.info("passed over: %s", refusal)
+    return engine
+
+
+def whole_graph(model: Model, size_px: Size, device: Device = "cpu") -> Engine:
+    return OrtEngine(model.path, size_px, device, model.free_dims)
+
+
+def _fastest_on_cpu(model: Model, size_px: Size, least_score: float) -> Engine:
+    """The sparse engine, if the graph is a known kind and the two agree."""
+    if model.end_to_end:
+        return whole_graph(model, size_px)
+    pictures = [synthetic_picture(size_px)]
+    expected = outputs_for(whole_graph(model, size_px), pictures)
+    try:
+        engine = SparseEngine(split_graph(model.path), size_px, model.free_dims)
+        require_agreement(model, expected, engine, pictures, "fp32")
+    except (UnknownGraph, ModelError):
+        return whole_graph(model, size_px)
+    engine.least_score = least_score
     return engine
 
 
@@ -70,11 +105,8 @@ def build_checked(
     model: Model, size_px: Size, precision: Precision, pictures: Sequence[Image]
 ) -> tuple[bytes, Engine, Differences]:
     """A new TensorRT engine that agrees with its ONNX source."""
-    import onnx
-
-    from ringsight.compute.half_precision import is_half, to_half
-
-    source = OrtEngine(model.path, size_px, "cpu", model.free_dims)
+    pictures = [*pictures, synthetic_picture(size_px)]
+    expected = outputs_for(whole_graph(model, size_px), pictures)
     graph = onnx.load(model.path)
     if is_half(graph):
         precision = "fp16"
@@ -88,8 +120,7 @@ def build_checked(
     )
     plan = build_plan(graph.SerializeToString(), size_px, model.shown_as)
     engine = _load_plan(model, plan, size_px)
-    pictures = [*pictures, synthetic_picture(size_px)]
-    return plan, engine, require_agreement(model, source, engine, pictures, precision)
+    return plan, engine, require_agreement(model, expected, engine, pictures, precision)
 
 
 def _load_plan(model: Model, plan: bytes, size_px: Size) -> Engine:

@@ -7,6 +7,7 @@ from ringsight.geometry.lens import pixel_grid
 from ringsight.views.layout import Layout, UnfoldedView
 
 NO_VIEW = -1
+_SEAM_CELLS = 3  # the box of a cut object can stop this far short of the cut
 
 
 class CellGrid:
@@ -22,6 +23,7 @@ class CellGrid:
             self.views[inside] = index
             self.unseen[inside] = ~layout.camera.sees(*view.locate(centers[inside], layout.camera))
         self.twins = self._find_twins(centers)
+        self.seams = self._find_seams(centers)
 
     def points_of(self, cells: Floats) -> Floats:
         return (cells + 0.5) * self.cell_px - 0.5
@@ -46,6 +48,13 @@ class CellGrid:
                 layers.append(np.where(view.rect.contains(points) & (flat != own), flat, -1))
         twins = -np.sort(-np.array(layers, np.int32).reshape(-1, height, width), axis=0)
         return np.asarray(twins[(twins >= 0).any(axis=(1, 2))])
+
+    def _find_seams(self, centers: Floats) -> Bools:
+        """The cells at a view's edge where the picture goes on in another place."""
+        edges = self.view_edges[self.views]
+        depths = np.abs(np.dstack([centers, centers]) - edges).min(axis=2)
+        at_edge = depths < _SEAM_CELLS * self.cell_px
+        return np.asarray(at_edge & ((self.twins >= 0) & ~at_edge.ravel()[self.twins]).any(axis=0))
 
     def views_holding(self, boxes_xyxy: Floats) -> Ints:
         """The view that has most of each box; NO_VIEW for one that lies in padding."""

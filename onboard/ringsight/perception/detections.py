@@ -14,7 +14,7 @@ from ringsight.perception.instances import Instances, contours_of
 from ringsight.views.camera import Camera
 from ringsight.views.layout import Layout
 
-_UNION_SIDE_PX = 256  # drawn this large, traced at half the size
+_UNION_SIDE_PX = 160  # drawn this large, traced at half the size
 _UNIT_FISHEYE = Equidistant(center_px=(0, 0))
 
 

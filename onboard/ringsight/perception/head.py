@@ -31,9 +31,7 @@ class Head:
     def of(cls, model: Model, outputs: Sequence[Array]) -> "Head":
         if sorted(output.ndim for output in outputs) != [3, 4] or any(len(o) != 1 for o in outputs):
             shapes = [tuple(output.shape) for output in outputs]
-            raise ModelError(
-                f"{model.shown_as} gives {shapes}, not boxes and masks; use a -seg model"
-            )
+            raise ModelError(f"{model.shown_as} gives {shapes}, not masks; use a -seg model")
         predictions, prototypes = (o[0] for o in sorted(outputs, key=lambda output: output.ndim))
         masks = len(prototypes)
         rows_are_objects = predictions.shape[1] == LEADING_COLUMNS + masks

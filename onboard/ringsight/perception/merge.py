@@ -1,15 +1,16 @@
-"""Decides which instances are one object, seen on both sides of a seam or in two views."""
+"""Decides which instances are one object, found twice, or in parts across a seam or two views."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from ringsight.arrays import Ints
+from ringsight.arrays import Bools, Ints
 from ringsight.perception.cells import CellGrid
 from ringsight.perception.instances import Instances
 
 _AGREE_ONE_WAY, _AGREE_BOTH_WAYS = 0.5, 0.25
-_AGREE_ACROSS_CLASSES = 0.6  # half a car is often called a truck
+_AGREE_WELL = 0.6
+_NESTED = 0.7
 _WHOLLY_VISIBLE = 0.97
 
 
@@ -20,6 +21,7 @@ class _Overlap:
     cells: int
     visible: int
     shared: int
+    is_cut: bool  # by the edge of its own view
 
     @property
     def agreement(self) -> float:
@@ -40,6 +42,7 @@ def _overlaps(instances: Instances, grid: CellGrid) -> dict[tuple[int, int], _Ov
             continue
         twins = grid.twins[:, cells[0], cells[1]][:, logits > 0]
         twins, cell_count = twins[twins >= 0], twins.shape[1]
+        is_cut = bool(grid.seams[cells][logits > 0].any())
         twin_views = grid.views.ravel()[twins]
         rows, columns = np.divmod(twins[:, None], grid.views.shape[1])
         rows, columns = rows - y, columns - x
@@ -49,44 +52,66 @@ def _overlaps(instances: Instances, grid: CellGrid) -> dict[tuple[int, int], _Ov
             there = instances.atlas[rows[at, other] + top[other], columns[at, other] + left[other]]
             if other != index and (shared := np.count_nonzero(there > 0)):
                 visible = np.count_nonzero(twin_views == instances.views[other])
-                found[index, other] = _Overlap(cell_count, int(visible), int(shared))
+                found[index, other] = _Overlap(cell_count, int(visible), int(shared), is_cut)
     return found
 
 
 def _same_object(a: _Overlap, b: _Overlap, same_class: bool) -> bool:
     weaker, stronger = sorted([a.agreement, b.agreement])
-    if not same_class:
-        return weaker >= _AGREE_ACROSS_CLASSES
+    if not same_class:  # half a car is often called a truck
+        return weaker >= _AGREE_WELL
     a_fragment = any(side.shared >= _AGREE_ONE_WAY * side.cells for side in (a, b))
     return a_fragment or (stronger >= _AGREE_ONE_WAY and weaker >= _AGREE_BOTH_WAYS)
+
+
+def _nested(instances: Instances, kept: Bools, alone: Bools) -> list[int]:
+    """Those whose mask mostly lies in a better one's of their class, in the same view."""
+    x, y, width, height = instances.windows.rows[:, :4].T
+    across, down = (
+        np.minimum.outer(start + length, start + length) - np.maximum.outer(start, start)
+        for start, length in ((x, width), (y, height))
+    )
+    close = (across > 0) & (across * down >= _AGREE_BOTH_WAYS * (width * height)[:, None])
+    close &= np.equal.outer(instances.class_ids, instances.class_ids) & np.outer(alone, kept)
+    nested: list[int] = []
+    for worse, better in np.argwhere(np.tril(close, -1)).tolist():
+        if worse in nested or better in nested:
+            continue
+        inner, outer = instances.logits_of(worse)[0] > 0, instances.logits_of(better)[0] > 0
+        right, below = x[worse] - x[better], y[worse] - y[better]
+        size = down[worse, better], across[worse, better]
+        shared = (
+            inner[max(-below, 0) :, max(-right, 0) :][: size[0], : size[1]]
+            & outer[max(below, 0) :, max(right, 0) :][: size[0], : size[1]]
+        )
+        if np.count_nonzero(shared) >= _NESTED * np.count_nonzero(inner):
+            nested.append(worse)
+    return nested
 
 
 def find_objects(instances: Instances, grid: CellGrid) -> Ints:
     """For each instance the best-scored part of its object, or -1 if it only repeats another."""
     leaders = np.arange(len(instances.scores))
-    if not len(grid.twins):
+    if grid.layout.is_raw:  # then the results are Ultralytics' own
         return leaders
-    overlaps = _overlaps(instances, grid)
-    class_ids = instances.class_ids
-    pairs = [
-        (a, b)
-        for a, b in overlaps
-        if a < b
-        and (b, a) in overlaps
-        and _same_object(overlaps[a, b], overlaps[b, a], class_ids[a] == class_ids[b])
-    ]
+    overlaps = _overlaps(instances, grid) if len(grid.twins) else {}
     halves = []
-    for a, b in sorted(pairs):
-        if leaders[a] < 0 or leaders[b] < 0:
+    for a, b in sorted(overlaps):
+        if a > b or (b, a) not in overlaps or leaders[a] < 0 or leaders[b] < 0:
             continue
-        if overlaps[b, a].is_repeated:
+        there, back = overlaps[a, b], overlaps[b, a]
+        if not _same_object(there, back, instances.class_ids[a] == instances.class_ids[b]):
+            continue
+        if back.is_repeated:
             leaders[b] = -1
-        elif overlaps[a, b].is_repeated:
+        elif there.is_repeated:
             leaders[a] = -1
-        else:
+        elif (there.is_cut and back.is_cut) or min(there.agreement, back.agreement) >= _AGREE_WELL:
             halves.append((a, b))
     for a, b in halves:
         better, worse = sorted([leaders[a], leaders[b]])
         if better >= 0:
             leaders[leaders == worse] = better
+    alone = np.bincount(leaders + 1, minlength=len(leaders) + 1)[1:] == 1
+    leaders[_nested(instances, leaders >= 0, alone)] = -1
     return leaders

@@ -7,6 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import onnx
+from google.protobuf.message import DecodeError
+
 from ringsight.arrays import Size
 from ringsight.errors import ModelError, first_line
 from ringsight.files import require_file, sha256_of
@@ -71,9 +74,6 @@ def read_model(path: Path) -> Model:
         return _from_metadata(path, _engine_metadata(path), None, ())
     if path.suffix.lower() != ".onnx":
         raise ModelError(f"{path} is no model; give a YOLO-seg .onnx, .engine or .pt file")
-    import onnx  # a fifth of a second, which an engine file need not pay
-    from google.protobuf.message import DecodeError
-
     try:
         model = onnx.load(path, load_external_data=False)
     except DecodeError:

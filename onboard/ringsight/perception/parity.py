@@ -52,18 +52,31 @@ def synthetic_picture(size_px: Size) -> Image:
     return np.clip(mixed * 400 - 72, 0, 255).astype(np.uint8)
 
 
-def require_agreement(
-    model: Model, source: Engine, result: Engine, pictures: Sequence[Image], precision: str
-) -> Differences:
-    """`pictures` are BGR, of the engines' input size."""
-    tensor = np.empty(source.input.shape, np.float32)
-    found = []
+def outputs_for(engine: Engine, pictures: Sequence[Image]) -> list[list[Floats]]:
+    """`pictures` are BGR, of the engine's input size."""
+    tensor = np.empty(engine.input.shape, np.float32)
+    outputs = []
     for picture in pictures:
         fill_tensor(tensor, picture)
-        outputs = [run_once(engine, tensor) for engine in (source, result)]
-        for engine, arrays in zip((source, result), outputs, strict=True):
+        outputs.append(run_once(engine, tensor))
+    return outputs
+
+
+def require_agreement(
+    model: Model,
+    expected: list[list[Floats]],
+    result: Engine,
+    pictures: Sequence[Image],
+    precision: str,
+) -> Differences:
+    """`expected` is what the source gives for the pictures."""
+    found = []
+    for outputs in zip(expected, outputs_for(result, pictures), strict=True):
+        for name, arrays in zip(
+            ("its source", f"the model on {result.name}"), outputs, strict=True
+        ):
             if not all(np.isfinite(array).all() for array in arrays):
-                raise ModelError(f"{engine.name} gives NaN; {_remedy(precision)}")
+                raise ModelError(f"{model.shown_as}: {name} gives NaN; {_remedy(precision)}")
         found.append(astuple(_differences(*(Head.of(model, arrays) for arrays in outputs))))
     worst = Differences(*np.max(found, axis=0).tolist())
     if not (np.array(astuple(worst)) <= astuple(TOLERANCES[precision])).all():

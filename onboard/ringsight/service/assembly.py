@@ -69,6 +69,7 @@ def build_pipeline(
         config.backend,
         config.precision,
         pictures=lambda size_px: [unfold_once(first, planner.layout(size_px))],
+        least_score=config.score_threshold,
     )
     pipeline = Pipeline(rig, Detector(model, engine, config.filters))
     if config.input_size not in (None, pipeline.detector.size_px):

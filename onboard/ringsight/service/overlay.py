@@ -35,7 +35,7 @@ class Overlay:
         if seen.status != "ok":
             _write(picture, seen.status.upper(), (10, 90 * scale), [0, 0, 255], 3 * scale)
         layout = self._detector.layout
-        if layout.views[0].kind == "raw":
+        if layout.is_raw:
             return picture
         views = self._draw_views(frame, seen, layout)
         height = round(views.shape[0] * frame.size_px[0] / views.shape[1])

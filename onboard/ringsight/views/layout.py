@@ -85,3 +85,7 @@ class Layout:
     camera: Camera
     size_px: Size
     views: tuple[View, ...]
+
+    @property
+    def is_raw(self) -> bool:
+        return isinstance(self.views[0], RawView)

@@ -12,6 +12,7 @@ from ringsight.geometry.lens import Lens, rays_at
 
 _RINGS = 180  # one a degree off axis
 _SAMPLES_A_RING = 96
+_LOOK_EVERY_FRAMES = 4
 _OUTLIERS = 6  # samples that hot pixels, a scratch or a burnt-in clock may light
 _BORDER_SHARE = 0.01  # of each side: codecs and crops leave bright lines there
 _LEAST_SCENE_LEVEL = 64  # in a dimmer frame, night cannot be told from the barrel
@@ -35,6 +36,7 @@ class LitField:
         self._on_sensor = ((shares > _BORDER_SHARE) & (shares < 1 - _BORDER_SHARE)).all(axis=-1)
         self._columns, self._rows = np.rint(pixels[self._on_sensor]).astype(np.intp).T
         self._counts = self._on_sensor.sum(axis=1)
+        self._frames_seen = 0
         self._lit_deg: tuple[int, int] | None = None
 
     @property
@@ -43,6 +45,9 @@ class LitField:
         return float(low), float(high)
 
     def observe(self, frame: Frame) -> None:
+        self._frames_seen += 1
+        if self._lit_deg is not None and self._frames_seen % _LOOK_EVERY_FRAMES:
+            return
         if self._lit_deg == (0, _RINGS) or not self._counts.any():
             return
         darkest, median, brightest = self._ring_levels(frame)

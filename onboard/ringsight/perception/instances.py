@@ -40,8 +40,11 @@ def confine_masks(instances: Instances, grid: CellGrid) -> None:
         peak = logits.max()
         if peak <= 0:
             logits[...] = peak = 1
-        if any_unseen:  # low enough that the outline passes before the cell begins
-            logits[grid.unseen[cells]] = -4 * peak
+        if any_unseen and (unseen := grid.unseen[cells]).any():
+            inside = logits > 0
+            if np.count_nonzero(inside & unseen) > np.count_nonzero(inside) / 2:
+                logits[...] = -1  # the network took the grey filling for an object
+            logits[unseen] = -4 * peak  # low enough that the outline passes before the cell begins
 
 
 def contours_of(values: Floats, level: float) -> tuple[Floats, Ints]:

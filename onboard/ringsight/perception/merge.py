@@ -84,7 +84,7 @@ def _nested(instances: Instances, kept: Bools, alone: Bools) -> list[int]:
             inner[max(-below, 0) :, max(-right, 0) :][: size[0], : size[1]]
             & outer[max(below, 0) :, max(right, 0) :][: size[0], : size[1]]
         )
-        if np.count_nonzero(shared) >= _NESTED * np.count_nonzero(inner):
+        if np.count_nonzero(shared) > _NESTED * np.count_nonzero(inner):
             nested.append(worse)
     return nested
 

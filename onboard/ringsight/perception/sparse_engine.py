@@ -6,6 +6,7 @@ the same values as the whole.
 """
 
 from collections.abc import Iterator
+from itertools import pairwise, product
 from typing import Any
 
 import cv2
@@ -17,6 +18,7 @@ from ringsight.compute.ort_engine import OrtEngine, open_session
 from ringsight.perception.split import Branch, SplitGraph
 
 _RUN_COST_CELLS = 40  # starting a run costs about as much as this many cells
+_LONGEST_SIDE_CELLS = 40  # bounds the memory that each branch's session holds on to
 
 
 class _CropRunner:
@@ -60,7 +62,7 @@ class _CropRunner:
                     current = both
                 else:
                     waiting.append(other)
-            yield current
+            yield from _in_pieces(current)
 
     def _cost(self, xyxy: list[int]) -> int:
         margin = 2 * self._reach
@@ -136,6 +138,15 @@ class SparseEngine:
         for left, top, right, bottom in set(map(tuple, corners.T.astype(int).tolist())):
             needed[top:bottom, left:right] = 1
         return needed
+
+
+def _in_pieces(xyxy: list[int]) -> Iterator[list[int]]:
+    def spans(start: int, end: int) -> Iterator[tuple[int, int]]:
+        count = -(-(end - start) // _LONGEST_SIDE_CELLS)
+        return pairwise(start + (end - start) * piece // count for piece in range(count + 1))
+
+    for (left, right), (top, bottom) in product(spans(*xyxy[::2]), spans(*xyxy[1::2])):
+        yield [left, top, right, bottom]
 
 
 def _sigmoid(logits: Floats) -> Floats:

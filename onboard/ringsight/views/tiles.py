@@ -6,14 +6,15 @@ import numpy as np
 
 from ringsight.arrays import Floats, Size
 from ringsight.errors import ConfigError
-from ringsight.geometry.mounts import Mount, looking_at
+from ringsight.geometry.mounts import Mount, elevation_rad, looking_at
 from ringsight.geometry.perspective import Pinhole
 from ringsight.geometry.shelves import shelve
 from ringsight.views.coverage import Coverage
 from ringsight.views.layout import Rect, UnfoldedView, View
 from ringsight.views.strips import CELL_PX, GUTTER_PX, whole_cells
 
-_FACE_HALF_WIDTH = np.tan(np.radians(51))  # a cube's face, and 6 degrees of overlap
+_OVERLAP_RAD = np.radians(14)
+_POLE_FROM_DEG = 50  # up to here the side faces reach further, and the pole needs none
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,29 +29,32 @@ class Tile:
         return cls(mount.body_from_camera, -half, 2 * half)
 
 
-def _tile_around(coverage: Coverage, mount: Mount, half_width: float) -> Tile | None:
-    """The part of a tile that the camera sees."""
-    rays = coverage.bearings @ mount.body_from_camera
-    reach = np.abs(rays[:, :2]).max(axis=1)
-    inside = rays[reach < half_width * rays[:, 2]]
-    if half_width == _FACE_HALF_WIDTH and not (reach <= rays[:, 2]).any():
-        return None  # all of it is in a neighbour's core
-    plane = inside[:, :2] / inside[:, 2:]
-    margin = coverage.margin_rad * (1 + np.abs(plane).max() ** 2)
+def _tile_around(bearings: Floats, mount: Mount, margin_rad: float) -> Tile:
+    rays = bearings @ mount.body_from_camera
+    plane = rays[:, :2] / rays[:, 2:]
+    margin = margin_rad * (1 + np.abs(plane).max(axis=0) ** 2)
     corner = plane.min(axis=0) - margin
     return Tile(mount.body_from_camera, corner, plane.max(axis=0) + margin - corner)
 
 
 def along_axis(coverage: Coverage) -> list[Tile]:
     """One upright tile that holds all that a narrow lens sees."""
-    tile = _tile_around(coverage, looking_at(coverage.camera.axis), np.inf)
-    return [tile] if tile else []
+    return [_tile_around(coverage.bearings, looking_at(coverage.camera.axis), coverage.margin_rad)]
 
 
 def cube_faces(coverage: Coverage) -> list[Tile]:
+    """Each direction goes to the face nearest to it; faces with none are left out."""
     yaw = looking_at(coverage.camera.axis).yaw_deg
-    mounts = [Mount(yaw + turn) for turn in (-90, 0, 90, 180)] + [Mount(yaw, -90), Mount(yaw, 90)]
-    return [tile for m in mounts if (tile := _tile_around(coverage, m, _FACE_HALF_WIDTH))]
+    mounts = [Mount(yaw + turn) for turn in (-90, 0, 90, 180)]
+    elevations = np.degrees(elevation_rad(coverage.bearings))
+    mounts += [Mount(yaw, 90 * up) for up in (-1, 1) if (up * elevations).max() > _POLE_FROM_DEG]
+    axes = np.array([mount.body_from_camera[:, 2] for mount in mounts])
+    nearest = (coverage.bearings @ axes.T).argmax(axis=1)
+    margin_rad = coverage.margin_rad + _OVERLAP_RAD / 2
+    return [
+        _tile_around(coverage.bearings[nearest == face], mounts[face], margin_rad)
+        for face in np.unique(nearest)
+    ]
 
 
 class Tiles:

@@ -108,7 +108,7 @@ class _Chain:
         """A graph of free size is also tried on a strip, to show that no size is baked in."""
         model = self.model
         fixed = self._job.size_px or model.fixed_size
-        yield fixed or (model.trained_px, model.trained_px)
+        yield fixed or model.nominal_size
         if not fixed:
             yield 25 * model.stride, 7 * model.stride
 

@@ -84,7 +84,6 @@ class _Reader:
     def __init__(self, container: av.container.InputContainer) -> None:
         self._container = container
         self._stream = container.streams.video[0]
-        self._packets = 0
         self._end_s = 0.0
         self._ended_badly = False
 
@@ -106,11 +105,11 @@ class _Reader:
     def _video_packets(self) -> Iterator[Any]:
         try:
             for packet in self._container.demux():
-                if packet.pts is not None and packet.time_base:
-                    end_s = float((packet.pts + (packet.duration or 0)) * packet.time_base)
+                tick = packet.dts if packet.pts is None else packet.pts
+                if tick is not None and packet.time_base:
+                    end_s = float((tick + (packet.duration or 0)) * packet.time_base)
                     self._end_s = max(self._end_s, end_s)
                 if packet.size and packet.stream_index == self._stream.index:
-                    self._packets += 1
                     self._ended_badly = packet.is_corrupt
                     yield packet
         except av.FFmpegError:
@@ -123,11 +122,11 @@ class _Reader:
             return True
         if container.format.name == "mpegts":
             return all((container.size or 0) % size for size in _TS_PACKET_BYTES)
-        missing_s = (container.duration or 0) / av.time_base - self._end_s
-        period_s = 1 / float(self._stream.guessed_rate or 25)
-        if self._stream.frames:  # an edit list can hide frames, so ask for both signs
-            return self._packets < self._stream.frames and missing_s > -period_s / 2 + 1e-3
-        return self._end_s > 0 and missing_s > 1.5 * period_s
+        stream = self._stream
+        promised_s = (container.duration or 0) / av.time_base
+        if container.format.name == "avi":  # FFmpeg shortens its duration to suit the file's size
+            promised_s = stream.frames * float(stream.time_base or 0)
+        return 0 < self._end_s < promised_s - 1.5 / float(stream.guessed_rate or 25)
 
 
 def _to_frame(picture: av.VideoFrame, captured_ns: int, damaged: bool) -> Frame:

@@ -2,6 +2,8 @@
 
 import re
 
+import onnx
+
 from ringsight.arrays import Size
 from ringsight.compute.engine import load_cupy
 from ringsight.compute.trt_engine import load_tensorrt, logger_for
@@ -17,26 +19,29 @@ def target_name() -> str:
     return re.sub(r"[^\w.-]", "_", f"{name}-{versions}")
 
 
-def build_plan(onnx_bytes: bytes, size_px: Size, label: str) -> bytes:
+def build_plan(graph: onnx.ModelProto, size_px: Size, label: str) -> bytes:
     """The precision is the ONNX graph's own: TensorRT 11 has no flags for it."""
     trt = load_tensorrt()
     logger = logger_for(trt)
     builder = trt.Builder(logger)
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
     parser = trt.OnnxParser(network, logger)
-    if not parser.parse(onnx_bytes):
+    if not parser.parse(_with_fixed_size(graph, size_px)):
         cause = parser.get_error(0).desc() if parser.num_errors else "no reason given"
         raise ModelError(f"TensorRT cannot read {label} ({cause}); export it with ringsight export")
-    config = builder.create_builder_config()
-    image = network.get_input(0)
-    if -1 in tuple(image.shape):
-        shape = (1, 3, size_px[1], size_px[0])
-        profile = builder.create_optimization_profile()
-        profile.set_shape(image.name, shape, shape, shape)
-        config.add_optimization_profile(profile)
-    plan = builder.build_serialized_network(network, config)
+    plan = builder.build_serialized_network(network, builder.create_builder_config())
     if plan is None:
         raise BackendError(
             f"TensorRT could not build {label}; see its message above, or free memory"
         )
     return bytes(plan)
+
+
+def _with_fixed_size(graph: onnx.ModelProto, size_px: Size) -> bytes:
+    """So that TensorRT folds all shape arithmetic, and the engine itself knows its size."""
+    fixed = onnx.ModelProto()
+    fixed.CopyFrom(graph)
+    dims = fixed.graph.input[0].type.tensor_type.shape.dim
+    for dim, length in zip(dims, (1, 3, size_px[1], size_px[0]), strict=True):
+        dim.dim_value = length
+    return bytes(fixed.SerializeToString())

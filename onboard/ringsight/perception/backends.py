@@ -118,7 +118,7 @@ def build_checked(
         precision,
         extra={"before_wait": True},
     )
-    plan = build_plan(graph.SerializeToString(), size_px, model.shown_as)
+    plan = build_plan(graph, size_px, model.shown_as)
     engine = _load_plan(model, plan, size_px)
     return plan, engine, require_agreement(model, expected, engine, pictures, precision)
 

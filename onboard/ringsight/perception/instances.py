@@ -39,6 +39,8 @@ def confine_masks(instances: Instances, grid: CellGrid) -> None:
         logits, cells = instances.logits_of(index)
         peak = logits.max()
         if peak <= 0:
+            if grid.seams[cells].any():  # a sliver of what another view shows whole
+                continue
             logits[...] = peak = 1
         if any_unseen and (unseen := grid.unseen[cells]).any():
             inside = logits > 0

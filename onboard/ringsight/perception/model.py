@@ -28,7 +28,7 @@ class Model:
     labels: tuple[str, ...]
     end_to_end: bool  # the network leaves no duplicates, and gives one row an object
     embeds_nms: bool
-    trained_px: int
+    nominal_size: Size  # as trained, or as exported
     stride: int
     fixed_size: Size | None
     free_dims: tuple[str, ...] = ()  # ONNX's names for the input's dimensions; "" where fixed
@@ -131,6 +131,7 @@ def _from_metadata(
             raise ModelError(f"{path} is in a newer format; upgrade Ringsight or export it again")
         names = literal("names", {})
         names = names if isinstance(names, dict) else dict(enumerate(names))
+        height, width = literal("imgsz", (640, 640))
         embeds_nms = bool(literal("args", {}).get("nms"))
         return Model(
             path=path,
@@ -139,7 +140,7 @@ def _from_metadata(
             labels=tuple(str(names[key]) for key in sorted(names, key=int)),
             end_to_end=bool(literal("end2end", False)) or embeds_nms,
             embeds_nms=embeds_nms,
-            trained_px=int(max(literal("imgsz", size or [640]))),
+            nominal_size=(int(width), int(height)),
             stride=max(32, int(literal("stride", 32))),
             fixed_size=size,
             free_dims=free_dims,

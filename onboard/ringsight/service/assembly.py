@@ -47,10 +47,11 @@ def build_rig(config: CameraConfig) -> Rig:
 
 
 def input_size(
-    model: Model, planner: Planner, config: DetectorConfig, *, square: bool = False
+    model: Model, planner: Planner, config: DetectorConfig, *, nominal: bool = False
 ) -> Size:
-    side_px = model.trained_px
-    natural = (side_px, side_px) if square else planner.natural_size(side_px, model.stride)
+    natural = model.nominal_size
+    if not (model.is_engine or nominal):
+        natural = planner.natural_size(max(natural), model.stride)
     return model.check_size(config.input_size or model.fixed_size or natural)
 
 
@@ -62,7 +63,7 @@ def build_pipeline(
         raise ConfigError("there is no model; pass --detector, or set model under [detector]")
     planner = rig.planner_for(first)
     model = load_model(config.model)
-    size_px = input_size(model, planner, config, square=sizes_vary and rig.lens is None)
+    size_px = input_size(model, planner, config, nominal=sizes_vary and rig.lens is None)
     engine = open_engine(
         model,
         size_px,

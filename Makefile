@@ -1,0 +1,52 @@
+PYTHON ?= python3
+PYTHON310 ?= python3.10
+PYTEST_FLAGS ?=
+TENSORRT_VERSIONS = 10.3.0 11.4.0.106
+BIN = .venv/bin
+PROTO = ringsight/wire/ringsight.proto
+
+.PHONY: install test lint test-jetpack6 benchmark proto
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml Makefile
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --upgrade pip
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	for version in $(TENSORRT_VERSIONS); do \
+		$(BIN)/pip install --quiet --upgrade --no-deps --target .venv/tensorrt/$$version \
+			tensorrt-cu12-bindings==$$version || exit; \
+	done
+	touch $@
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: lint
+	$(BIN)/pytest $(PYTEST_FLAGS)
+
+# The flight package on JetPack 6's versions, without torch.
+.venv-jetpack6/installed: pyproject.toml Makefile
+	$(PYTHON310) -m venv .venv-jetpack6
+	.venv-jetpack6/bin/pip install --quiet --upgrade pip
+	.venv-jetpack6/bin/pip install --quiet --editable '.[test]' \
+		'numpy==1.26.*' 'opencv-python-headless==4.8.*'
+	touch $@
+
+test-jetpack6: .venv-jetpack6/installed
+	! .venv-jetpack6/bin/python -c 'import torch' 2>/dev/null
+	.venv-jetpack6/bin/pytest tests/flight $(PYTEST_FLAGS)
+
+benchmark: install
+	$(BIN)/python -m benchmarks.accuracy
+	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.crowds
+
+# An old compiler, because its output runs on every protobuf from 4.25 on.
+proto:
+	$(PYTHON) -m venv .venv-protoc
+	.venv-protoc/bin/pip install --quiet grpcio-tools==1.62.3
+	cd onboard && ../.venv-protoc/bin/python -m grpc_tools.protoc -I. --python_out=. --pyi_out=. $(PROTO)

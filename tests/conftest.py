@@ -1,0 +1,50 @@
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+from benchmarks.data import VARIABLE
+from tests.support import fake_cupy, fake_tensorrt
+from tests.support.color_model import write_color_model
+
+
+def pytest_addoption(parser):
+    parser.addoption("--fail-on-skip", action="store_true", help="only GPU tests may be skipped")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.option.fail_on_skip and not item.get_closest_marker("gpu"):
+        report.outcome, report.longrepr = "failed", f"skipped: {report.longrepr[-1]}"
+    return report
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_folders(tmp_path_factory):
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["YOLO_CONFIG_DIR"] = str(tmp_path_factory.mktemp("ultralytics"))
+
+
+@pytest.fixture(scope="session")
+def data():
+    folder = os.environ.get(VARIABLE)
+    if not folder or not Path(folder).is_dir():
+        pytest.skip(f"{VARIABLE} does not name the folder of public test data")
+    return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def color_model(tmp_path_factory):
+    return write_color_model(tmp_path_factory.mktemp("models") / "colors.onnx")
+
+
+@pytest.fixture
+def fake_gpu(monkeypatch, tmp_path):
+    """CuPy and TensorRT doubles, and an empty engine cache. Gives the TensorRT double."""
+    tensorrt = fake_tensorrt.module()
+    monkeypatch.setitem(sys.modules, "cupy", fake_cupy)
+    monkeypatch.setitem(sys.modules, "tensorrt", tensorrt)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    return tensorrt

@@ -1,0 +1,102 @@
+import numpy as np
+import pytest
+
+from ringsight.capture.frame import Frame
+from ringsight.compute.cpu_sampler import unfold_once
+from ringsight.geometry.lens import normalized, rays_at
+from ringsight.geometry.mounts import Mount
+from ringsight.geometry.perspective import Pinhole
+from ringsight.geometry.radial import Equidistant
+from ringsight.views.camera import Camera
+from ringsight.views.lit_field import LitField
+from ringsight.views.planner import Planner
+from ringsight.views.table import UNSEEN, build_table
+from tests.support.scenes import CENTER_PX, FOCAL_PX, OFF_AXIS_DEG, SIDE_PX, fisheye
+
+SIZE = (SIDE_PX, SIDE_PX)
+FISHEYE = Equidistant(focal_px=FOCAL_PX, center_px=(CENTER_PX, CENTER_PX), size_px=SIZE)
+
+
+def random_layout(seed):
+    random = np.random.default_rng(seed)
+    lens = FISHEYE if seed % 4 else Pinhole(focal_px=random.uniform(200, 900), center_px=(300, 290))
+    lit = (random.choice([0, 0, 35]) * (seed % 4 > 0), random.uniform(60, 107))
+    pitch = random.choice([0, -90, 90, random.uniform(-90, 90)])
+    mount = Mount(random.uniform(-180, 180), pitch, random.choice([0, 180, 33]), seed % 3 == 0)
+    planner = Planner(
+        Camera(SIZE, lens, mount, tuple(np.radians(lit))),
+        random.choice(["auto", "auto", "panorama", "cylinder", "tiles"]).item(),
+    )
+    sizes = [(640, 640), (1600, 256), (320, 480), planner.natural_size(480, 32)]
+    return planner.layout(sizes[random.integers(4)]), random
+
+
+@pytest.mark.parametrize("seed", range(120))
+def test_views_cover_all_that_is_seen_upright_and_unmirrored(seed):
+    layout, random = random_layout(seed)
+    camera = layout.camera
+    bearings = normalized(random.normal(size=(20_000, 3)))
+    bearings = bearings[camera.sees(camera.pixels_of(bearings), bearings)]
+    shown = [view.rect.contains(p) for view in layout.views for p in view.points_showing(bearings)]
+    assert np.any(shown, axis=0).all()
+
+    uses = np.zeros(layout.size_px[::-1], int)
+    for view in layout.views:
+        uses[view.rect.slices] += 1
+        middle, right, below = view.bearings_at(
+            view.rect.middle + np.array([[0, 0], [1, 0], [0, 1]])
+        )
+        assert np.dot(np.cross(right - middle, below - middle), middle) > 0
+        if abs(view.body_from_view[2, 2]) < 0.999:
+            assert view.body_from_view[2, 0] == pytest.approx(0, abs=1e-9)
+            assert view.body_from_view[2, 1] > 0
+    assert uses.max() == 1
+    assert uses.sum() == sum(view.rect.width * view.rect.height for view in layout.views)
+
+
+def test_a_ring_wastes_few_pixels():
+    planner = Planner(Camera(SIZE, FISHEYE, Mount(0, -90), tuple(np.radians([40, 100]))))
+    for size in [(640, 640), planner.natural_size(640, 32)]:
+        assert (build_table(planner.layout(size)).levels != UNSEEN).mean() > 0.88
+
+
+@pytest.mark.parametrize("period_px", [2, 2.5, 3.2])
+def test_fine_stripes_on_a_large_sensor_become_grey(period_px):
+    size = (3000, 3000)
+    stripes = 127.5 + 127.5 * np.cos(2 * np.pi * np.arange(3000) / period_px)
+    picture = np.broadcast_to(stripes.astype(np.uint8)[:, None], (3000, 3000, 3)).copy()
+    camera = Camera(size, FISHEYE.fitted_to(size), Mount(0, -90), tuple(np.radians([40, 100])))
+    unfolded = unfold_once(Frame((picture,)), Planner(camera).layout((800, 128)))
+    assert unfolded[8:-8, 8:-8].std() < 0.15 * stripes.std()
+
+
+def lit_deg(*pictures):
+    field = LitField(FISHEYE)
+    for picture in pictures:
+        field.observe(Frame((picture,)))
+    return np.degrees(field.lit_rad).round().tolist()
+
+
+def test_the_lit_ring_is_found_despite_noise_and_a_clock():
+    picture = fisheye([], lit_deg=(35, 95)) + np.random.default_rng(0).integers(
+        0, 20, (*SIZE, 1), np.uint8
+    )
+    picture[10:20, 10:120] = 255
+    assert lit_deg(picture) == [35, 95]
+    assert lit_deg(0 * picture, picture) == [35, 95]
+
+
+def test_darkness_is_not_taken_for_the_barrel():
+    assert lit_deg(fisheye([], lit_deg=(35, 95)) // 5) == [0, 180]  # night
+    dark_ground = np.interp(OFF_AXIS_DEG, [0, 30, 100, 101], [30, 40, 250, 0]).astype(np.uint8)
+    assert lit_deg(np.dstack([dark_ground] * 3))[0] == 0
+    assert lit_deg(fisheye([], lit_deg=(8, 95)))[0] == 0  # something black straight below
+
+
+def test_the_field_grows_when_the_dark_part_shows_something():
+    night_sky = fisheye([], lit_deg=(0, 80))
+    lamp = night_sky.copy()
+    x, y = FISHEYE.project(rays_at(np.radians([95.0]), np.array([0.0])))[0].astype(int)
+    lamp[y - 70 : y + 70, x - 10 : x + 10] = 200
+    assert lit_deg(night_sky) == [0, 80]
+    assert lit_deg(night_sky, *[lamp] * 4, *[night_sky] * 4)[1] >= 96

@@ -1,0 +1,169 @@
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from numpy.testing import assert_allclose
+
+from ringsight.capture.images import read_image
+from ringsight.errors import ModelError
+from ringsight.perception.detector import Detector, Filters
+from ringsight.perception.model import read_model
+from ringsight.perception.sparse_engine import SparseEngine
+from ringsight_export import export as export_module
+from ringsight_export.checkpoint import load_checkpoint, load_ultralytics, sample_images
+from ringsight_export.export import ExportJob, export
+from tests.support.processes import assert_refused, ringsight
+from tests.support.scenes import Eyes
+
+
+def random_checkpoint(family, path):
+    """Untrained, but with batch statistics from a real image, so that its outputs vary."""
+    yolo = load_ultralytics().YOLO(f"{family}.yaml")
+    import torch
+
+    torch.manual_seed(0)
+    for module in yolo.model.modules():
+        if (
+            isinstance(module, torch.nn.Conv2d | torch.nn.ConvTranspose2d)
+            and module.out_channels > 1
+        ):
+            torch.nn.init.normal_(module.weight, std=module.weight[0].numel() ** -0.5)
+        if isinstance(module, torch.nn.BatchNorm2d):
+            module.momentum = 1.0
+            torch.nn.init.constant_(module.weight, 0.3)
+    picture = read_image(sample_images() / "bus.jpg")[200:840, :640]
+    with torch.no_grad():
+        yolo.model.train()(torch.from_numpy(picture).permute(2, 0, 1)[None] / 255)
+    yolo.save(path)
+    return path
+
+
+@pytest.mark.parametrize("family", ["yolov8n-seg", "yolo11n-seg", "yolo26n-seg"])
+def test_each_family_exports_and_runs_sparsely(family, tmp_path):
+    checkpoint = random_checkpoint(family, tmp_path / "it's mine.pt")
+    report = export(ExportJob(source=checkpoint, output=tmp_path / "m.onnx"))
+    assert sum("checkpoint -> ONNX" in line for line in report) == 2
+    assert str(tmp_path).encode() not in (tmp_path / "m.onnx").read_bytes()
+    eyes = Eyes(tmp_path / "m.onnx")
+    assert eyes(read_image(sample_images() / "bus.jpg")).status == "ok"
+    assert isinstance(eyes.pipeline.detector.engine, SparseEngine)
+
+    export(ExportJob(source=tmp_path / "m.onnx", output=tmp_path / "half.onnx", precision="fp16"))
+    onnx.checker.check_model(tmp_path / "half.onnx", full_check=True)
+    assert (tmp_path / "half.onnx").stat().st_size < 0.56 * (tmp_path / "m.onnx").stat().st_size
+
+
+@pytest.mark.parametrize("form", ["yolo26 end to end", "embedded nms", "plain"])
+def test_stock_exports_give_ultralytics_boxes(form, weights, tmp_path):
+    source, threshold = weights, 0.25
+    if form == "yolo26 end to end":
+        source, threshold = random_checkpoint("yolo26n-seg", tmp_path / "m.pt"), 1e-5
+    nms = {"yolo26 end to end": False, "embedded nms": True, "plain": None}[form]
+    model = Path(load_checkpoint(source, tmp_path).export(format="onnx", nms=nms))
+    picture = read_image(sample_images() / "bus.jpg")[250:890, 100:740].copy()
+    expected = (
+        load_ultralytics().YOLO(model).predict(picture, conf=threshold, device="cpu")[0].boxes
+    )
+    found = Eyes(model, detector={"score_threshold": threshold})(picture).detections
+    assert len(expected) >= 3
+    for class_id, score, box in zip(
+        expected.cls[:3], expected.conf[:3], expected.xyxy[:3].numpy(), strict=True
+    ):
+        (one,) = [d for d in found if d.class_id == class_id and abs(d.score / score - 1) < 1e-4]
+        assert (np.subtract(one.box_px, box - 0.5) * [1, 1, -1, -1] > -0.01).all()
+
+
+def test_the_sparse_engine_gives_the_whole_graphs_answers(data, stock_onnx):
+    from ringsight.capture.footage import open_footage
+    from ringsight.perception.backends import open_engine, whole_graph
+    from ringsight.views.camera import Camera
+    from ringsight.views.planner import Planner
+
+    model = read_model(stock_onnx)
+    engines = open_engine(model, (640, 640), "cpu", least_score=0.1), whole_graph(model, (640, 640))
+    assert isinstance(engines[0], SparseEngine)
+    detectors = [Detector(model, engine, Filters(score_threshold=0.1)) for engine in engines]
+    for frame in list(open_footage(data / "coco_val50/images"))[:25]:
+        for detector in detectors:
+            detector.look_through(Planner(Camera(frame.size_px)).layout((640, 640)))
+        sparse, whole = (detector.detect(frame)[0] for detector in detectors)
+        assert_allclose(sparse.scores, whole.scores, atol=1e-5)
+        assert_allclose(sparse.outlines_px.points, whole.outlines_px.points, atol=0.05)
+
+
+def test_an_export_that_differs_is_not_written(weights, tmp_path, monkeypatch):
+    def damaged(*arguments, to_onnx=export_module.to_onnx):
+        graph = to_onnx(*arguments)
+        (bias,) = [one for one in graph.graph.initializer if one.name.endswith("cv3.2.2.bias")]
+        bias.CopyFrom(
+            onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(bias) + 0.2, bias.name)
+        )
+        return graph
+
+    monkeypatch.setattr(export_module, "to_onnx", damaged)
+    with pytest.raises(ModelError, match="differs from its source"):
+        export(ExportJob(source=weights, output=tmp_path / "m.onnx", size_px=(320, 320)))
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_checkpoint_is_exported_once_and_torch_stays_out(weights, tmp_path):
+    shutil.copy(weights, tmp_path / "m.pt")
+    program = "import sys; from ringsight.cli.main import main; sys.exit(main() or 'torch' in sys.modules)"
+    arguments = [
+        sys.executable,
+        "-c",
+        program,
+        "replay",
+        sample_images() / "bus.jpg",
+        "--detector",
+        "m.pt",
+    ]
+    options = {"cwd": tmp_path, "env": os.environ | {"XDG_CACHE_HOME": str(tmp_path / "cache")}}
+    runs = [
+        subprocess.run(arguments, capture_output=True, text=True, check=True, **options)
+        for _ in "12"
+    ]
+    assert ["exporting" in run.stderr for run in runs] == [True, False]
+    assert "1 bus" in runs[1].stderr
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["cache", "m.pt"]
+
+
+def test_an_official_name_when_offline(tmp_path):
+    with socket.socket() as closed:  # bound but not listening: a proxy that refuses
+        closed.bind(("127.0.0.1", 0))
+        proxy = f"http://127.0.0.1:{closed.getsockname()[1]}"
+        offline = os.environ | {
+            "https_proxy": proxy,
+            "HTTPS_PROXY": proxy,
+            "no_proxy": "",
+            "NO_PROXY": "",
+        }
+        done = ringsight("export", "yolov8n-seg.pt", "-o", "m.onnx", cwd=tmp_path, env=offline)
+    assert_refused(done, "could not be downloaded")
+    assert not list(tmp_path.iterdir())
+
+
+def test_wrong_checkpoints(tmp_path):
+    import torch
+
+    class Trap:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "sprung"),)
+
+    torch.save({"model": Trap()}, tmp_path / "trap.pt")
+    load_ultralytics().YOLO("yolov8n.yaml").save(tmp_path / "boxes.pt")
+    (tmp_path / "text.pt").write_text("words")
+    for name, cause in [
+        ("trap", "no YOLO checkpoint"),
+        ("boxes", "without masks"),
+        ("text", "no YOLO"),
+    ]:
+        done = ringsight("replay", sample_images(), "--detector", tmp_path / f"{name}.pt")
+        assert_refused(done, f"{name}.pt", cause)
+    assert not (tmp_path / "sprung").exists()

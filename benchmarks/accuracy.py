@@ -44,7 +44,8 @@ def main() -> None:
         for threshold in (0.25, 0.001):
             print(
                 f"coco_val50 mask mAP50, scores over {threshold}: Ultralytics "
-                f"{coco.ultralytics(stock, threshold):.2f}, Ringsight {coco.ringsight(stock, threshold):.2f}"
+                f"{coco.ultralytics(stock, threshold):.2f}, "
+                f"Ringsight {coco.ringsight(stock, threshold):.2f}"
             )
 
 

@@ -151,7 +151,8 @@ def test_published_files_load_and_invert(data):
         lens = load_lens(path)
         if "fisheye_stereo_lib" in path.name:  # a bad fit, which folds close to its centre
             continue
-        pixels = np.random.default_rng(0).uniform(-40, 40, (200, 2)) + lens.center_px
+        pixels = np.random.default_rng(0).uniform(-20, 20, (200, 2)) + lens.center_px
+        pixels[:, 0] += 300 if lens.field_deg else 100
         assert np.abs(lens.project(lens.unproject(pixels)) - pixels).max() < 0.01, path
 
 

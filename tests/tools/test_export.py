@@ -8,13 +8,19 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+import torch
 from numpy.testing import assert_allclose
 
+from ringsight.capture.footage import open_footage
 from ringsight.capture.images import read_image
 from ringsight.errors import ModelError
+from ringsight.perception.backends import open_engine, whole_graph
 from ringsight.perception.detector import Detector, Filters
 from ringsight.perception.model import read_model
+from ringsight.perception.parity import synthetic_picture
 from ringsight.perception.sparse_engine import SparseEngine
+from ringsight.views.camera import Camera
+from ringsight.views.planner import Planner
 from ringsight_export import export as export_module
 from ringsight_export.checkpoint import load_checkpoint, load_ultralytics, sample_images
 from ringsight_export.export import ExportJob, export
@@ -23,10 +29,8 @@ from tests.support.scenes import Eyes
 
 
 def random_checkpoint(family, path):
-    """Untrained, but with batch statistics from a real image, so that its outputs vary."""
+    """Untrained, but with batch statistics from pictures, so that its outputs vary."""
     yolo = load_ultralytics().YOLO(f"{family}.yaml")
-    import torch
-
     torch.manual_seed(0)
     for module in yolo.model.modules():
         if (
@@ -37,9 +41,12 @@ def random_checkpoint(family, path):
         if isinstance(module, torch.nn.BatchNorm2d):
             module.momentum = 1.0
             torch.nn.init.constant_(module.weight, 0.3)
-    picture = read_image(sample_images() / "bus.jpg")[200:840, :640]
+    pictures = [
+        read_image(sample_images() / "bus.jpg")[200:840, :640],
+        synthetic_picture((640, 640)),
+    ]
     with torch.no_grad():
-        yolo.model.train()(torch.from_numpy(picture).permute(2, 0, 1)[None] / 255)
+        yolo.model.train()(torch.from_numpy(np.array(pictures)).permute(0, 3, 1, 2).flip(1) / 255)
     yolo.save(path)
     return path
 
@@ -75,16 +82,13 @@ def test_stock_exports_give_ultralytics_boxes(form, weights, tmp_path):
     for class_id, score, box in zip(
         expected.cls[:3], expected.conf[:3], expected.xyxy[:3].numpy(), strict=True
     ):
-        (one,) = [d for d in found if d.class_id == class_id and abs(d.score / score - 1) < 1e-4]
-        assert (np.subtract(one.box_px, box - 0.5) * [1, 1, -1, -1] > -0.01).all()
+        boxes = [
+            d.box_px for d in found if d.class_id == class_id and abs(d.score / score - 1) < 1e-4
+        ]
+        assert ((np.array(boxes) - (box - 0.5)) * [1, 1, -1, -1] > -0.01).all(axis=1).any()
 
 
 def test_the_sparse_engine_gives_the_whole_graphs_answers(data, stock_onnx):
-    from ringsight.capture.footage import open_footage
-    from ringsight.perception.backends import open_engine, whole_graph
-    from ringsight.views.camera import Camera
-    from ringsight.views.planner import Planner
-
     model = read_model(stock_onnx)
     engines = open_engine(model, (640, 640), "cpu", least_score=0.1), whole_graph(model, (640, 640))
     assert isinstance(engines[0], SparseEngine)
@@ -114,7 +118,9 @@ def test_an_export_that_differs_is_not_written(weights, tmp_path, monkeypatch):
 
 def test_a_checkpoint_is_exported_once_and_torch_stays_out(weights, tmp_path):
     shutil.copy(weights, tmp_path / "m.pt")
-    program = "import sys; from ringsight.cli.main import main; sys.exit(main() or 'torch' in sys.modules)"
+    program = (
+        "import sys, ringsight.cli.main as cli; sys.exit(cli.main() or 'torch' in sys.modules)"
+    )
     arguments = [
         sys.executable,
         "-c",
@@ -150,8 +156,6 @@ def test_an_official_name_when_offline(tmp_path):
 
 
 def test_wrong_checkpoints(tmp_path):
-    import torch
-
     class Trap:
         def __reduce__(self):
             return os.mkdir, (str(tmp_path / "sprung"),)

@@ -18,13 +18,24 @@ FRAMES_PER_S = 10  # images have no times of their own
 
 def read_image(path: Path, flags: int = cv2.IMREAD_COLOR) -> Image:
     require_file(path, "image", SourceError)
+    content = path.read_bytes()
     try:
-        image = cv2.imdecode(np.fromfile(path, np.uint8), flags)
+        image = cv2.imdecode(np.frombuffer(content, np.uint8), flags)
     except cv2.error:  # absurd sizes raise; other faults give None
         image = None
-    if image is None:
+    if image is None or _is_cut_jpeg(content):
         raise SourceError(f"{path} is cut, too large or no image; replace or remove it")
     return image
+
+
+def _is_cut_jpeg(content: bytes) -> bool:
+    """OpenCV 4 fills the missing part with grey, and reports success."""
+    if not content.startswith(b"\xff\xd8"):
+        return False
+    at = 2
+    while b"\xff\xe0" <= content[at : at + 2] <= b"\xff\xef":  # a thumbnail has its own end
+        at += 2 + int.from_bytes(content[at + 2 : at + 4], "big")
+    return content.find(b"\xff\xd9", at) < 0
 
 
 def images_in(folder: Path) -> list[Path]:

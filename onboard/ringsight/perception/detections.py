@@ -11,6 +11,7 @@ from ringsight.geometry.mounts import looking_at
 from ringsight.geometry.outlines import Outlines, plane_centroids, rasterize, sphere_centroids
 from ringsight.geometry.radial import Equidistant
 from ringsight.perception.instances import Instances, contours_of
+from ringsight.perception.merge import REPEAT
 from ringsight.views.camera import Camera
 from ringsight.views.layout import Layout
 
@@ -49,7 +50,7 @@ def place_objects(
 ) -> Detections:
     """Carries outlines from the network's input to the camera, joining the parts of each object."""
     camera = layout.camera
-    outlines = outlines.take_rings(np.flatnonzero(leaders[outlines.ring_owners] >= 0))
+    outlines = outlines.take_rings(np.flatnonzero(leaders[outlines.ring_owners] != REPEAT))
     point_views = instances.views[outlines.point_owners]
     located = np.empty((len(point_views), 2 if camera.lens is None else 5))  # pixel, then bearing
     for index, view in enumerate(layout.views):

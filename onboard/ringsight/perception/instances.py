@@ -12,6 +12,7 @@ from ringsight.perception.cells import CellGrid
 from ringsight.perception.network import Windows
 
 _LEAST_RING_AREA_PX = 0.5
+_UNIT_SQUARE = np.array([[0, 0], [1, 0], [2, 0], [2, 1], [2, 2], [1, 2], [0, 2], [0, 1]]) / 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,20 +34,15 @@ class Instances:
 
 
 def confine_masks(instances: Instances, grid: CellGrid) -> None:
-    """Takes masks off what the camera does not see. An object too thin for a mask gets its box."""
-    any_unseen = grid.unseen.any()
-    for index in range(len(instances.scores)):
+    """Takes masks off what the camera does not see."""
+    for index in range(len(instances.scores) if grid.unseen.any() else 0):
         logits, cells = instances.logits_of(index)
-        peak = logits.max()
-        if peak <= 0:
-            if grid.seams[cells].any():  # a sliver of what another view shows whole
-                continue
-            logits[...] = peak = 1
-        if any_unseen and (unseen := grid.unseen[cells]).any():
+        if (unseen := grid.unseen[cells]).any():
             inside = logits > 0
             if np.count_nonzero(inside & unseen) > np.count_nonzero(inside) / 2:
                 logits[...] = -1  # the network took the grey filling for an object
-            logits[unseen] = -4 * peak  # low enough that the outline passes before the cell begins
+            # Low enough that the outline passes before the cell begins.
+            logits[unseen] = -4 * abs(logits.max())
 
 
 def contours_of(values: Floats, level: float) -> tuple[Floats, Ints]:
@@ -62,6 +58,20 @@ def contours_of(values: Floats, level: float) -> tuple[Floats, Ints]:
 
 
 def trace_outlines(instances: Instances, grid: CellGrid) -> Outlines:
+    """An object too thin for a mask gets its box, unless it is a sliver at some edge."""
+    pieces = [_zero_lines(instances, grid)]
+    for index in np.flatnonzero(
+        np.bincount(pieces[0].ring_owners, minlength=len(instances.scores)) == 0
+    ):
+        _, cells = instances.logits_of(index)
+        low, high = instances.boxes_xyxy[index].reshape(2, 2)
+        if (high - low).min() >= 1 and not (grid.seams[cells] | grid.unseen[cells]).any():
+            ring = low + _UNIT_SQUARE * (high - low)
+            pieces.append(Outlines(ring, np.array([len(ring)]), np.array([index])))
+    return Outlines.joined(pieces)
+
+
+def _zero_lines(instances: Instances, grid: CellGrid) -> Outlines:
     """Each mask's zero line, cut to its box: the edge of the enlarged mask, without enlarging."""
     points, sizes = contours_of(instances.atlas, 0.0)
     windows = instances.windows.rows
@@ -81,4 +91,4 @@ def trace_outlines(instances: Instances, grid: CellGrid) -> Outlines:
     boxes = instances.boxes_xyxy[point_owners]
     outlines = Outlines(points.clip(boxes[:, :2], boxes[:, 2:]), sizes, owners)
     solid = np.flatnonzero(np.abs(outlines.ring_areas()) >= _LEAST_RING_AREA_PX)
-    return outlines.take_rings(solid[np.argsort(owners[solid], kind="stable")])
+    return outlines.take_rings(solid)

@@ -8,18 +8,20 @@ from ringsight.arrays import Bools, Ints
 from ringsight.perception.cells import CellGrid
 from ringsight.perception.instances import Instances
 
-_AGREE_ONE_WAY, _AGREE_BOTH_WAYS = 0.5, 0.25
-_AGREE_WELL = 0.6
+REPEAT = -1
+
+_AGREE_A_LITTLE, _AGREE_MOSTLY, _AGREE_WELL = 0.25, 0.5, 0.6
 _NESTED = 0.7
 _WHOLLY_VISIBLE = 0.97
 
 
 @dataclass(frozen=True, slots=True)
 class _Overlap:
-    """How one instance's cells fall into another's view and mask."""
+    """How many of one instance's cells fall into another's view, box and mask."""
 
     cells: int
     visible: int
+    boxed: int
     shared: int
     is_cut: bool  # by the edge of its own view
 
@@ -32,6 +34,43 @@ class _Overlap:
         """The other's view shows all of it, so it adds nothing."""
         return self.visible >= _WHOLLY_VISIBLE * self.cells
 
+    @property
+    def is_sliver(self) -> bool:
+        """Masks differ by a cell at their edges, which is all that a sliver has."""
+        return self.is_cut and self.is_repeated and self.boxed >= _AGREE_MOSTLY * self.cells
+
+
+def find_objects(instances: Instances, grid: CellGrid) -> Ints:
+    """For each instance the best-scored part of its object, or REPEAT."""
+    leaders = np.arange(len(instances.scores))
+    if grid.layout.is_raw:  # then the results are Ultralytics' own
+        return leaders
+    overlaps = _overlaps(instances, grid) if len(grid.twins) else {}
+    same_class = np.equal.outer(instances.class_ids, instances.class_ids)
+    halves = []
+    for (a, b), there in sorted(overlaps.items()):
+        back = overlaps.get((b, a))
+        if a > b or not back or REPEAT in (leaders[a], leaders[b]):
+            continue
+        if not _same_object(there, back, same_class[a, b]):
+            continue
+        if back.is_repeated:
+            leaders[b] = REPEAT
+        elif there.is_repeated:
+            leaders[a] = REPEAT
+        elif (there.is_cut and back.is_cut) or min(there.agreement, back.agreement) >= _AGREE_WELL:
+            halves.append((a, b))
+    for (a, b), there in sorted(overlaps.items(), reverse=True):
+        if there.is_sliver and same_class[a, b] and leaders[b] != REPEAT:
+            leaders[a] = REPEAT
+    for a, b in halves:
+        better, worse = sorted([leaders[a], leaders[b]])
+        if better != REPEAT:
+            leaders[leaders == worse] = better
+    alone = np.bincount(leaders + 1, minlength=len(leaders) + 1)[1:] == 1
+    leaders[_nested(instances, same_class & np.outer(alone, leaders != REPEAT))] = REPEAT
+    return leaders
+
 
 def _overlaps(instances: Instances, grid: CellGrid) -> dict[tuple[int, int], _Overlap]:
     found = {}
@@ -40,19 +79,21 @@ def _overlaps(instances: Instances, grid: CellGrid) -> dict[tuple[int, int], _Ov
         logits, cells = instances.logits_of(index)
         if grid.twins[0][cells].max() < 0:
             continue
-        twins = grid.twins[:, cells[0], cells[1]][:, logits > 0]
+        inside = logits > 0
+        is_cut = bool(grid.seams[cells][inside].any())
+        twins = grid.twins[:, cells[0], cells[1]][:, inside]
         twins, cell_count = twins[twins >= 0], twins.shape[1]
-        is_cut = bool(grid.seams[cells][logits > 0].any())
-        twin_views = grid.views.ravel()[twins]
+        visible = grid.views.ravel()[twins, None] == instances.views
         rows, columns = np.divmod(twins[:, None], grid.views.shape[1])
         rows, columns = rows - y, columns - x
-        near = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
-        for other in np.flatnonzero(near.any(axis=0)).tolist():
-            at = near[:, other] & (twin_views == instances.views[other])
+        boxed = visible & (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
+        boxed[:, index] = False
+        for other in np.flatnonzero(boxed.any(axis=0)).tolist():
+            at = boxed[:, other]
             there = instances.atlas[rows[at, other] + top[other], columns[at, other] + left[other]]
-            if other != index and (shared := np.count_nonzero(there > 0)):
-                visible = np.count_nonzero(twin_views == instances.views[other])
-                found[index, other] = _Overlap(cell_count, int(visible), int(shared), is_cut)
+            found[index, other] = _Overlap(
+                cell_count, int(visible[:, other].sum()), len(there), int((there > 0).sum()), is_cut
+            )
     return found
 
 
@@ -60,58 +101,29 @@ def _same_object(a: _Overlap, b: _Overlap, same_class: bool) -> bool:
     weaker, stronger = sorted([a.agreement, b.agreement])
     if not same_class:  # half a car is often called a truck
         return weaker >= _AGREE_WELL
-    a_fragment = any(side.shared >= _AGREE_ONE_WAY * side.cells for side in (a, b))
-    return a_fragment or (stronger >= _AGREE_ONE_WAY and weaker >= _AGREE_BOTH_WAYS)
+    a_fragment = any(side.shared >= _AGREE_MOSTLY * side.cells for side in (a, b))
+    return a_fragment or (stronger >= _AGREE_MOSTLY and weaker >= _AGREE_A_LITTLE)
 
 
-def _nested(instances: Instances, kept: Bools, alone: Bools) -> list[int]:
-    """Those whose mask mostly lies in a better one's of their class, in the same view."""
+def _nested(instances: Instances, eligible: Bools) -> list[int]:
+    """Those whose mask lies mostly in a better one's, which suppression by boxes lets through."""
     x, y, width, height = instances.windows.rows[:, :4].T
     across, down = (
         np.minimum.outer(start + length, start + length) - np.maximum.outer(start, start)
         for start, length in ((x, width), (y, height))
     )
-    close = (across > 0) & (across * down >= _AGREE_BOTH_WAYS * (width * height)[:, None])
-    close &= np.equal.outer(instances.class_ids, instances.class_ids) & np.outer(alone, kept)
+    close = (across > 0) & (across * down >= _AGREE_A_LITTLE * (width * height)[:, None])
     nested: list[int] = []
-    for worse, better in np.argwhere(np.tril(close, -1)).tolist():
+    for worse, better in np.argwhere(np.tril(eligible & close, -1)).tolist():
         if worse in nested or better in nested:
             continue
         inner, outer = instances.logits_of(worse)[0] > 0, instances.logits_of(better)[0] > 0
         right, below = x[worse] - x[better], y[worse] - y[better]
-        size = down[worse, better], across[worse, better]
+        common = slice(down[worse, better]), slice(across[worse, better])
         shared = (
-            inner[max(-below, 0) :, max(-right, 0) :][: size[0], : size[1]]
-            & outer[max(below, 0) :, max(right, 0) :][: size[0], : size[1]]
+            inner[max(-below, 0) :, max(-right, 0) :][common]
+            & outer[max(below, 0) :, max(right, 0) :][common]
         )
         if np.count_nonzero(shared) > _NESTED * np.count_nonzero(inner):
             nested.append(worse)
     return nested
-
-
-def find_objects(instances: Instances, grid: CellGrid) -> Ints:
-    """For each instance the best-scored part of its object, or -1 if it only repeats another."""
-    leaders = np.arange(len(instances.scores))
-    if grid.layout.is_raw:  # then the results are Ultralytics' own
-        return leaders
-    overlaps = _overlaps(instances, grid) if len(grid.twins) else {}
-    halves = []
-    for a, b in sorted(overlaps):
-        if a > b or (b, a) not in overlaps or leaders[a] < 0 or leaders[b] < 0:
-            continue
-        there, back = overlaps[a, b], overlaps[b, a]
-        if not _same_object(there, back, instances.class_ids[a] == instances.class_ids[b]):
-            continue
-        if back.is_repeated:
-            leaders[b] = -1
-        elif there.is_repeated:
-            leaders[a] = -1
-        elif (there.is_cut and back.is_cut) or min(there.agreement, back.agreement) >= _AGREE_WELL:
-            halves.append((a, b))
-    for a, b in halves:
-        better, worse = sorted([leaders[a], leaders[b]])
-        if better >= 0:
-            leaders[leaders == worse] = better
-    alone = np.bincount(leaders + 1, minlength=len(leaders) + 1)[1:] == 1
-    leaders[_nested(instances, leaders >= 0, alone)] = -1
-    return leaders

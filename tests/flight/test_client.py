@@ -142,8 +142,7 @@ for line in sys.stdin:
         try:
             outcome(client, live)
             for frame in range(1000, 1300):
-                send(live, frame=frame, detections=bulky)
-                while client.next("cam1", timeout_s=2).frame != frame:
+                while outcome(client, live, frame=frame, detections=bulky).frame != frame:
                     pass
             time.sleep(0.4)
         finally:

@@ -17,7 +17,7 @@ from tests.support.color_model import RED, write_color_model
 from tests.support.processes import assert_refused, command, free_endpoint, ringsight
 from tests.support.scenes import KALIBR, bearing, degrees_between, fisheye, flat, write_video
 
-TIMES_MS = [0, 100, 150, 400, 500, 900, 1000, 1200]
+TIMES_MS = [0, 100, 150, 400, 500, 1100, 1500, 2000]
 
 
 @pytest.fixture(scope="module")
@@ -85,16 +85,16 @@ def test_a_client_and_watch_get_a_paced_replay(here):
     )
     try:
         with Client(endpoint, max_age_s=5, allow_replay=True) as client:
+            info = client.info(timeout_s=30)
             seen = [client.next("belly", timeout_s=30)]
             while seen[-1].frame < 7:
                 seen.append(client.next("belly", timeout_s=5))
-            info = client.info()
         printed = watching.communicate(timeout=10)[0]
         assert replaying.wait(10) == 0
     finally:
         watching.kill()
         replaying.kill()
-    assert seen[-1].captured_ns - seen[0].captured_ns > 0.9 * (1200 - TIMES_MS[seen[0].frame]) * 1e6
+    assert seen[-1].captured_ns - seen[0].captured_ns > 0.9 * (2000 - TIMES_MS[seen[0].frame]) * 1e6
     assert seen[-1].detections[0].azimuth_deg == pytest.approx(-45, abs=0.3)
     assert list(info.labels) == ["red", "blue"]
     assert [view.kind for view in info.cameras[0].views] == ["panorama", "perspective"]

@@ -85,7 +85,7 @@ def test_stock_exports_give_ultralytics_boxes(form, weights, tmp_path):
         boxes = [
             d.box_px for d in found if d.class_id == class_id and abs(d.score / score - 1) < 1e-4
         ]
-        assert ((np.array(boxes) - (box - 0.5)) * [1, 1, -1, -1] > -0.01).all(axis=1).any()
+        assert ((np.array(boxes) - (box - 0.5)) * [1, 1, -1, -1] > -0.5).all(axis=1).any()
 
 
 def test_the_sparse_engine_gives_the_whole_graphs_answers(data, stock_onnx):

@@ -41,7 +41,7 @@ class Head:
         labels = model.labels or tuple(map(str, range(class_count)))
         if class_count < 1 or class_count != len(labels):
             raise ModelError(
-                f"{model.shown_as} names {len(labels)} classes but gives {tuple(predictions.shape)}; "
+                f"{model.shown_as} names {len(labels)} classes but gives {predictions.shape}; "
                 "export it again"
             )
         return cls(False, labels, predictions, prototypes)

@@ -60,9 +60,7 @@ def contours_of(values: Floats, level: float) -> tuple[Floats, Ints]:
 def trace_outlines(instances: Instances, grid: CellGrid) -> Outlines:
     """An object too thin for a mask gets its box, unless it is a sliver at some edge."""
     pieces = [_zero_lines(instances, grid)]
-    for index in np.flatnonzero(
-        np.bincount(pieces[0].ring_owners, minlength=len(instances.scores)) == 0
-    ):
+    for index in sorted(set(range(len(instances.scores))) - set(pieces[0].ring_owners.tolist())):
         _, cells = instances.logits_of(index)
         low, high = instances.boxes_xyxy[index].reshape(2, 2)
         if (high - low).min() >= 1 and not (grid.seams[cells] | grid.unseen[cells]).any():

@@ -60,6 +60,10 @@ def age_s(header: pb.Header) -> float | None:
     )
 
 
+def _milliseconds(wait_s: float) -> int:
+    return math.ceil(1000 * min(max(wait_s, 0), 3600))
+
+
 class Client:
     """Use one client from one thread."""
 
@@ -78,7 +82,7 @@ class Client:
         self._newest: dict[str, bytes] = {}
         self._returned: dict[str, Seen] = {}
         try:
-            self._receive(INFO_TOPIC, 0)  # so that a mistyped endpoint fails here
+            self._subscribe(INFO_TOPIC).close()  # so that a mistyped endpoint fails here
         except ConfigError:
             self.close()
             raise
@@ -95,9 +99,14 @@ class Client:
         return self._wait(camera, timeout_s, repeat=False)
 
     def info(self, timeout_s: float = 2.0) -> pb.Info:
-        """The publisher's classes, cameras, views and hashes."""
-        self._receive(INFO_TOPIC, 0 if INFO_TOPIC in self._newest else timeout_s)
-        return parse(self._newest_of(INFO_TOPIC), pb.Info)
+        """Waits for the publisher's next list of classes, cameras, views and hashes."""
+        with self._subscribe(INFO_TOPIC) as socket:
+            if not socket.poll(_milliseconds(timeout_s)):
+                raise Unavailable("absent", f"no info from {self._endpoint}")
+            return parse(socket.recv(), pb.Info)
+
+    def _subscribe(self, topic: str) -> zmq.SyncSocket:
+        return subscribe(self._context, self._endpoint, prefix_of(topic), newest_only=True)
 
     def _wait(self, camera: str, timeout_s: float, *, repeat: bool) -> Seen:
         topic = DETECTIONS_PREFIX + camera
@@ -118,21 +127,16 @@ class Client:
 
     def _receive(self, topic: str, wait_s: float) -> bool:
         if topic not in self._sockets:  # conflation keeps one message a socket, whatever its topic
-            self._sockets[topic] = subscribe(
-                self._context, self._endpoint, prefix_of(topic), newest_only=True
-            )
-        if not self._sockets[topic].poll(math.ceil(1000 * min(wait_s, 3600))):
+            self._sockets[topic] = self._subscribe(topic)
+        if not self._sockets[topic].poll(_milliseconds(wait_s)):
             return False
         self._newest[topic] = self._sockets[topic].recv()
         return True
 
-    def _newest_of(self, topic: str) -> bytes:
+    def _judge(self, topic: str) -> Seen:
         if topic not in self._newest:
             raise Unavailable("absent", f"nothing on {topic} from {self._endpoint}")
-        return self._newest[topic]
-
-    def _judge(self, topic: str) -> Seen:
-        message = parse(self._newest_of(topic), pb.DetectionList)
+        message = parse(self._newest[topic], pb.DetectionList)
         seen = self._returned.get(topic) or Seen.from_message(message)
         if seen.replay and not self._allow_replay:
             raise Unavailable("replay", "the result is not live; pass allow_replay=True to use it")

@@ -103,6 +103,13 @@ def test_a_crowd_loses_nothing(fake_gpu, tmp_path, end_to_end):
     assert_same(seen, Eyes(model)(crowd))
 
 
+def test_an_engine_that_refuses_capture_runs_without_a_graph(fake_gpu, color_model):
+    fake_gpu.state.capturable = False
+    eyes = Eyes(color_model, backend="tensorrt")
+    assert_same(eyes(SQUARE), Eyes(color_model)(SQUARE))
+    assert eyes.pipeline.detector.engine.stream.graph_launches == 0
+
+
 def test_nan_on_the_gpu_marks_only_that_frame(fake_gpu, color_model):
     eyes = Eyes(color_model, backend="tensorrt")
     assert eyes(SQUARE).status == "ok"

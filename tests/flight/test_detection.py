@@ -153,6 +153,12 @@ def test_end_to_end_models_say_when_their_list_is_full(tmp_path):
     ).truncated
 
 
+def test_fog_in_the_lit_circle_is_blind(color_model, lens_file):
+    eyes = Eyes(color_model, lens=lens_file, mount="down")
+    assert eyes(fisheye([], lit_deg=(30, 100))).status == "blind"
+    assert eyes(fisheye([(bearing(0, -30), 5, (90, 90, 90))], lit_deg=(30, 100))).status == "ok"
+
+
 def test_blind_is_not_clear(tmp_path):
     eyes = Eyes(write_color_model(tmp_path / "m.onnx", poison=True))
     assert eyes(flat((320, 320), (20, 20, 40, 40), color=BLUE)).status == "inference_failed"

@@ -102,6 +102,36 @@ def test_a_cut_video_gives_its_frames_and_says_so(tmp_path, caplog, name, kept):
     assert all(any((picture == original).all() for original in whole) for picture in good)
 
 
+@pytest.mark.parametrize("codec", ["libx264", "libx265"])
+def test_frames_after_lost_packets_are_marked_until_a_key_frame(tmp_path, codec):
+    path = write_video(tmp_path / "v.ts", moving(), codec=codec, bf="0")
+    whole = {frame.captured_ns: frame.to_bgr() for frame in open_footage(path)}
+    content = path.read_bytes()
+    hole = len(content) // 3 // 188 * 188
+    path.write_bytes(content[:hole] + content[hole + 5 * 188 :])
+    frames = list(open_footage(path))
+    assert any(frame.damaged for frame in frames)
+    assert not frames[-1].damaged
+    assert all((f.to_bgr() == whole[f.captured_ns]).all() for f in frames if not f.damaged)
+
+
+def test_a_recording_that_was_never_closed(tmp_path, caplog):
+    content = write_video(tmp_path / "v.mkv", moving()).read_bytes()
+    duration = content.index(b"\x44\x89\x88")  # a live recorder leaves a void element there
+    (tmp_path / "v.mkv").write_bytes(content[:duration] + b"\xec\x89" + content[duration + 2 :])
+    assert len(list(open_footage(tmp_path / "v.mkv"))) == 20
+    assert "never closed" in caplog.text
+
+
+def test_joined_files_and_avi_keep_their_intervals(tmp_path):
+    part = write_video(tmp_path / "v.ts", moving(4), times_ms=[0, 40, 80, 400]).read_bytes()
+    (tmp_path / "v.ts").write_bytes(2 * part)
+    steps = np.diff([frame.captured_ns / 1e6 for frame in open_footage(tmp_path / "v.ts")])
+    assert steps[:3].tolist() == steps[4:].tolist() == [40, 40, 320]
+    reordered = write_video(tmp_path / "v.avi", [flat((64, 64))] * 9, g="9")
+    assert set(np.diff([frame.captured_ns for frame in open_footage(reordered)])[:6]) == {4e7}
+
+
 def test_folders_are_read_in_counting_order(tmp_path):
     for name in ("f10.png", "f2.PNG", "f1.png"):
         cv2.imwrite(str(tmp_path / name), np.full((8, 8), 51400, np.uint16))

@@ -169,6 +169,15 @@ def test_mistakes_give_one_line_and_change_nothing(here, arguments, cause):
     assert files() == before
 
 
+def test_dev_stdout_appends_to_a_redirected_log(here):
+    (here / "log").write_text("earlier\n")
+    with (here / "log").open("a") as log:
+        arguments = command("replay", "clip.mp4", "--config", "rig.toml", "--jsonl", "/dev/stdout")
+        subprocess.run(arguments, stdout=log, check=True)
+    lines = (here / "log").read_text().splitlines()
+    assert (lines[0], len(lines)) == ("earlier", 9)
+
+
 def test_a_full_disk_leaves_no_output(here):
     def limit_file_size():
         resource.setrlimit(resource.RLIMIT_FSIZE, (4000, 4000))

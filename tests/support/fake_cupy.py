@@ -116,6 +116,9 @@ class RawKernel:
     def __init__(self, code, name):
         self._launch, self._kinds = _compile(code, name)
 
+    def compile(self):
+        pass
+
     def __call__(self, grid, block, args, stream):
         assert min(grid) > 0
         values = []

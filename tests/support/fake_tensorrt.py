@@ -20,7 +20,9 @@ state = SimpleNamespace()
 def module(version="10.3.0"):
     fake = ModuleType("tensorrt")
     vars(fake).update({kind.__name__: kind for kind in PUBLIC}, __version__=version, state=state)
-    vars(state).update(module=fake, builds=0, fault=lambda output: output, build_fails=False)
+    vars(state).update(
+        module=fake, builds=0, fault=lambda output: output, build_fails=False, capturable=True
+    )
     return fake
 
 
@@ -153,6 +155,8 @@ class IExecutionContext:
 
     def execute_async_v3(self, stream_handle):
         source, *outputs = self._engine._samples
+        if fake_cupy.streams[stream_handle].capturing and not state.capturable:
+            return False
 
         def infer():
             results = self._engine._session.run(outputs, {source: self._arrays[source]})

@@ -63,12 +63,11 @@ class Frame:
         height, width = self.planes[0].shape[:2]
         return width, height
 
-    def brightness_at(self, rows: Ints | slice, columns: Ints | slice) -> Floats:
+    def brightness_at(self, rows: Ints, columns: Ints) -> Floats:
         """From 0 to 255."""
-        if not self.pixel_format.is_yuv:  # green carries most of the luma
-            return self.planes[0][rows, columns, 1].astype(np.float32)
-        luma = self.planes[0][rows, columns, 0].astype(np.float32)
-        return luma if self.colors.full_range else (luma - 16) * (255 / 219)
+        is_yuv = self.pixel_format.is_yuv  # otherwise green, which carries most of the luma
+        levels: Floats = self.planes[0][rows, columns, 0 if is_yuv else 1].astype(np.float32)
+        return (levels - 16) * (255 / 219) if is_yuv and not self.colors.full_range else levels
 
     def to_bgr(self) -> Image:
         """A full-size copy for people to look at."""

@@ -24,7 +24,7 @@ def read_image(path: Path, flags: int = cv2.IMREAD_COLOR) -> Image:
     except cv2.error:  # absurd sizes raise; other faults give None
         image = None
     if image is None or _is_cut_jpeg(content):
-        raise SourceError(f"{path} is cut, too large or no image; replace or remove it")
+        raise SourceError(f"{path} is cut, or no 8- or 16-bit image; replace or remove it")
     return image
 
 

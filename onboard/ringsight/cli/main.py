@@ -54,7 +54,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     logger = logging.getLogger("ringsight")
     logger.handlers, logger.propagate = [notes], False
     logger.setLevel(logging.INFO)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that drafts are removed
+    for stop in (signal.SIGTERM, signal.SIGHUP):  # so that drafts are removed
+        if signal.getsignal(stop) is signal.SIG_DFL:
+            signal.signal(stop, signal.default_int_handler)
     try:
         options.run(options)
     except BrokenPipeError:  # as after `| head`

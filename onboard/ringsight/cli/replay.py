@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -49,9 +50,16 @@ def _names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
 
 
+def _is_standard_output(path: Path | None) -> bool:
+    """/dev/stdout can lead to a log that is being appended to, which must not be replaced."""
+    if path is None or not path.exists():
+        return path == Path("-")
+    return os.path.samestat(path.stat(), os.fstat(1))
+
+
 def _job(options: argparse.Namespace) -> "ReplayJob":
     from ringsight.service.config import CameraConfig, Config, load_config, overridden
-    from ringsight.service.replay import ReplayJob
+    from ringsight.service.replay import STANDARD_OUTPUT, ReplayJob
 
     config = load_config(options.config) if options.config else Config()
     cameras = config.cameras or {options.camera or "camera": CameraConfig()}
@@ -64,7 +72,7 @@ def _job(options: argparse.Namespace) -> "ReplayJob":
         camera=overridden(cameras[name], vars(options)),
         detector=overridden(config.detector, vars(options)),
         config_file=options.config,
-        jsonl=options.jsonl,
+        jsonl=STANDARD_OUTPUT if _is_standard_output(options.jsonl) else options.jsonl,
         video=options.video,
         endpoint=options.publish,
         realtime=options.realtime,
@@ -83,7 +91,7 @@ def run(options: argparse.Namespace) -> None:
         console=Console(stderr=True),
         transient=True,
         redirect_stdout=False,
-        disable=not sys.stderr.isatty(),
+        disable=not sys.stderr.isatty() or (_is_standard_output(options.jsonl) and os.isatty(1)),
     )
     task = progress.add_task("replay", total=None)
 

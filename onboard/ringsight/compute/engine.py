@@ -1,11 +1,16 @@
 """What every inference runtime looks like to the rest: buffers that never move, and `run`."""
 
+import os
+import sys
+from functools import cache
+from importlib.util import find_spec
 from types import ModuleType
 from typing import Any, Literal, Protocol
 
 import numpy as np
 
 from ringsight.errors import BackendError, first_line
+from ringsight.files import cache_folder
 
 Array = Any  # numpy's on the CPU, CuPy's on a GPU
 Device = Literal["cpu", "cuda"]
@@ -25,16 +30,25 @@ class Engine(Protocol):
 
 def load_cupy() -> ModuleType:
     try:
+        if "cupy" not in sys.modules and find_spec("cupy"):  # a service may have no home folder
+            os.environ.setdefault("CUPY_CACHE_DIR", str(cache_folder() / "kernels"))
         import cupy
 
-        cupy.cuda.runtime.getDeviceCount()
-    except (ImportError, RuntimeError) as error:
+        _try_compiling(cupy)
+    except (ImportError, RuntimeError, OSError) as error:
         raise BackendError(
-            f"CUDA is not usable ({first_line(error)}); it needs a GPU, and the extra cuda12 "
-            "or cuda13"
+            f"CUDA is not usable ({first_line(error)}); it needs a GPU, the CUDA toolkit, and the "
+            "extra cuda12 or cuda13"
         ) from None
     module: ModuleType = cupy
     return module
+
+
+@cache
+def _try_compiling(cupy: ModuleType) -> None:
+    """A missing GPU, NVRTC or header shows now, not after minutes of building an engine."""
+    cupy.cuda.runtime.getDeviceCount()
+    cupy.RawKernel('extern "C" __global__ void probe(int unused) {}', "probe").compile()
 
 
 def new_stream(device: Device) -> Any:

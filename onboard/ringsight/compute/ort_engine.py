@@ -3,10 +3,10 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
-import onnxruntime as ort
 
 from ringsight.arrays import Size
 from ringsight.compute.engine import Array, Device, address_of, allocate, new_stream
@@ -16,9 +16,19 @@ _CUDA = "CUDAExecutionProvider"
 _DTYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16}
 
 
+def _load_onnxruntime() -> ModuleType:
+    # Late, so that a cached engine never meets it: it is reported to abort on import when a
+    # Jetson's power mode has switched cores off.
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    module: ModuleType = onnxruntime
+    return module
+
+
 def open_session(graph: Path | bytes, fixed_dims: Mapping[str, int], stream: Any = None) -> Any:
     """On CUDA if there is a stream."""
-    ort.disable_telemetry_events()
+    ort = _load_onnxruntime()
     options = ort.SessionOptions()
     options.log_severity_level = 4  # failures arrive as exceptions
     options.intra_op_num_threads = len(os.sched_getaffinity(0))
@@ -49,6 +59,7 @@ class OrtEngine:
         self, graph: Path | bytes, size_px: Size, device: Device, free_dims: tuple[str, ...]
     ) -> None:
         """`free_dims` names the input's four dimensions, with "" for those that are fixed."""
+        ort = _load_onnxruntime()
         self.name = f"ONNX Runtime {ort.__version__} on {'CUDA' if device == 'cuda' else 'the CPU'}"
         self.device = device
         self.stream = new_stream(device)

@@ -1,4 +1,4 @@
-// Tensors are FP32 or FP16. cuda_fp16.h is avoided: a Jetson's runtime image has no headers.
+// Tensors are FP32 or FP16. Without cuda_fp16.h, the kernels compile under g++ as well.
 
 // A plain C++ compiler must bring its own load and store for Half.
 struct Half { unsigned short bits; };

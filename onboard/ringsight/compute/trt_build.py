@@ -6,7 +6,7 @@ import onnx
 
 from ringsight.arrays import Size
 from ringsight.compute.engine import load_cupy
-from ringsight.compute.trt_engine import load_tensorrt, logger_for
+from ringsight.compute.trt_engine import load_tensorrt, logger_for, started
 from ringsight.errors import BackendError, ModelError
 
 
@@ -22,18 +22,15 @@ def target_name() -> str:
 def build_plan(graph: onnx.ModelProto, size_px: Size, label: str) -> bytes:
     """The precision is the ONNX graph's own: TensorRT 11 has no flags for it."""
     trt = load_tensorrt()
-    logger = logger_for(trt)
-    builder = trt.Builder(logger)
+    builder = started(trt.Builder)
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
-    parser = trt.OnnxParser(network, logger)
+    parser = trt.OnnxParser(network, logger_for(trt))
     if not parser.parse(_with_fixed_size(graph, size_px)):
         cause = parser.get_error(0).desc() if parser.num_errors else "no reason given"
         raise ModelError(f"TensorRT cannot read {label} ({cause}); export it with ringsight export")
     plan = builder.build_serialized_network(network, builder.create_builder_config())
     if plan is None:
-        raise BackendError(
-            f"TensorRT could not build {label}; see its message above, or free memory"
-        )
+        raise BackendError(f"TensorRT could not build {label}; free memory, or use precision fp32")
     return bytes(plan)
 
 

@@ -24,6 +24,14 @@ def load_tensorrt() -> ModuleType:
     return module
 
 
+def started(kind: Any) -> Any:
+    """A TensorRT Builder or Runtime."""
+    try:
+        return kind(logger_for(load_tensorrt()))
+    except TypeError:  # how its bindings report a null pointer
+        raise BackendError("TensorRT could not start; check the driver and its message") from None
+
+
 @cache
 def logger_for(trt: ModuleType) -> Any:
     """TensorRT keeps the first logger that it is given, for the life of the process."""
@@ -39,7 +47,7 @@ class TensorRtEngine:
         trt = load_tensorrt()
         self.name = f"TensorRT {trt.__version__}"
         self.stream = new_stream("cuda")
-        self._runtime = trt.Runtime(logger_for(trt))
+        self._runtime = started(trt.Runtime)
         self._engine = engine = self._runtime.deserialize_cuda_engine(plan)
         if engine is None:
             raise ModelError(

@@ -22,13 +22,15 @@ def parse_document(text: str) -> Fields:
         if start.startswith("<"):
             document = _from_xml(ElementTree.fromstring(start))
         elif start.startswith("{"):
-            document = json.loads(text)
+            document = json.loads(re.sub(r"(?m)^[ \t]*//.*$", "", text))  # OpenCV's comments
         else:
             # BaseLoader ignores OpenCV's tags, and leaves "1e-05" for float() to read.
             document = yaml.load(re.sub(r"(?m)^%YAML.*$", "", text), yaml.BaseLoader)
     except yaml.MarkedYAMLError as error:
         line = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise LensError(f"broken YAML{line} ({error.problem})") from None
+        raise LensError(
+            f"it is in no known format, or is broken YAML{line} ({error.problem})"
+        ) from None
     except (ElementTree.ParseError, ValueError, yaml.YAMLError, RecursionError) as error:
         raise LensError(f"it cannot be parsed ({first_line(error)})") from None
     return document if isinstance(document, dict) else {}

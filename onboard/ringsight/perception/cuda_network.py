@@ -1,5 +1,6 @@
 """The network on a GPU: upload, sampling, inference and selection replay as one CUDA graph."""
 
+import logging
 import math
 from typing import Any
 
@@ -10,10 +11,12 @@ from ringsight.capture.frame import Frame
 from ringsight.compute.cuda_sampler import CudaSampler
 from ringsight.compute.cuda_support import Mirrored, capture, kernel_source, launch
 from ringsight.compute.engine import Engine, load_cupy
+from ringsight.errors import BackendError
 from ringsight.perception.head import LEADING_COLUMNS, Head, InvalidOutput
 from ringsight.perception.network import Windows
 from ringsight.views.table import SamplingTable
 
+_log = logging.getLogger(__name__)
 _USUAL_ROWS = 1024  # what the graph copies back; a crowd costs a second copy, and loses nothing
 
 
@@ -67,7 +70,11 @@ class CudaNetwork:
             sampler.stage(frame)
             self._enqueue(sampler)  # a first run compiles and allocates, which a capture forbids
             self._stream.synchronize()
-            self._graph = capture(self._stream, lambda: self._enqueue(sampler))
+            try:
+                self._graph = capture(self._stream, lambda: self._enqueue(sampler))
+            except (BackendError, RuntimeError):  # as for a bare engine that holds NMS
+                self._engine.capturable = False
+                _log.warning("this engine cannot join a CUDA graph, so it runs without one")
         return sampler
 
     def _enqueue(self, sampler: CudaSampler) -> None:

@@ -13,10 +13,10 @@ from google.protobuf.message import DecodeError
 from ringsight.arrays import Size
 from ringsight.errors import ModelError, first_line
 from ringsight.files import require_file, sha256_of
+from ringsight.views.planner import MAX_INPUT_SIDE_PX
 
 FORMAT_KEY = "ringsight_format"
 FORMAT_VERSION = 1
-MAX_INPUT_SIDE_PX = 8192
 _MAX_HEADER_BYTES = 1 << 20
 
 
@@ -78,6 +78,8 @@ def read_model(path: Path) -> Model:
         model = onnx.load(path, load_external_data=False)
     except DecodeError:
         raise ModelError(f"{path} is cut or no ONNX file; copy or export it again") from None
+    if any(tensor.external_data for tensor in model.graph.initializer):  # its hash would miss them
+        raise ModelError(f"{path} keeps its weights in another file; export it as one file")
     weights = {tensor.name for tensor in model.graph.initializer}
     inputs = [value for value in model.graph.input if value.name not in weights]
     dims = inputs[0].type.tensor_type.shape.dim if len(inputs) == 1 else []
@@ -126,6 +128,8 @@ def _from_metadata(
 
     if metadata.get("task", "segment") != "segment":
         raise ModelError(f"{path} is a {metadata['task']!r} model without masks; use a -seg model")
+    if metadata.get("dla") is not None:
+        raise ModelError(f"{path} is built for the DLA, which is not supported; give its ONNX file")
     try:
         if literal(FORMAT_KEY, FORMAT_VERSION) > FORMAT_VERSION:
             raise ModelError(f"{path} is in a newer format; upgrade Ringsight or export it again")

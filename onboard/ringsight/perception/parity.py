@@ -93,7 +93,11 @@ def _remedy(precision: str) -> str:
 
 def _differences(source: Head, result: Head) -> Differences:
     expected, actual = source.candidates(-1), result.candidates(-1)
-    best = np.argsort(-expected[:, SCORE], kind="stable")[:_BEST_ANCHORS]
+    count = _BEST_ANCHORS
+    if source.end_to_end:  # embedded NMS pads with zeros, and an object near its threshold may flip
+        filled = [int(np.count_nonzero(rows[:, SCORE])) for rows in (expected, actual)]
+        count = min(count, max(filled[0] - 2, min(filled), 1))
+    best = np.argsort(-expected[:, SCORE], kind="stable")[:count]
     ranked = np.sort(actual[:, SCORE])[::-1][: len(best)]
     boxes, actual_boxes = source.boxes_xyxy(expected[best]), result.boxes_xyxy(actual)
     partners, scores = best, actual[best, SCORE]

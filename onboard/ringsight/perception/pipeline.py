@@ -3,16 +3,13 @@
 from dataclasses import dataclass
 from enum import Enum, auto
 
-import numpy as np
-
 from ringsight.capture.frame import Frame
 from ringsight.perception.detections import NO_DETECTIONS, Detections
 from ringsight.perception.detector import Detector
 from ringsight.perception.head import InvalidOutput
+from ringsight.views.blank import BlankCheck
 from ringsight.views.planner import Planner
 from ringsight.views.rig import Rig
-
-_BLANK_SPREAD = 6  # grey levels: a covered sensor's noise
 
 
 class Status(Enum):
@@ -42,7 +39,7 @@ class Pipeline:
             detections, truncated = self.detector.detect(frame)
         except InvalidOutput:
             return Result(Status.INFERENCE_FAILED)
-        if not len(detections) and _is_blank(frame):
+        if not len(detections) and self._blank_check.is_blank(frame):
             return Result(Status.BLIND)
         return Result(Status.OK, detections, truncated)
 
@@ -51,9 +48,4 @@ class Pipeline:
         planner = self.rig.planner_for(frame)
         if planner is not self._planner:
             self.detector.look_through(planner.layout(self.detector.size_px))
-            self._planner = planner
-
-
-def _is_blank(frame: Frame) -> bool:
-    every = slice(None, None, max(1, min(frame.size_px) // 128))
-    return bool(np.ptp(frame.brightness_at(every, every)) <= _BLANK_SPREAD)
+            self._planner, self._blank_check = planner, BlankCheck(planner.camera)

@@ -31,7 +31,9 @@ def build_rig(config: CameraConfig) -> Rig:
     if config.field_deg and not lens:
         raise ConfigError("field_deg needs a lens; give a lens file, or use a mask")
     views: ViewChoice = config.views
-    if config.tiles and config.views in ("auto", "tiles"):
+    if config.tiles and config.views not in ("auto", "tiles"):
+        _log.warning("the config's tiles are not used, as views is %s", config.views)
+    elif config.tiles:
         views = [
             Tile.aimed(Mount(tile.yaw_deg, tile.pitch_deg, tile.roll_deg), tile.fov_deg)
             for tile in config.tiles

@@ -1,6 +1,7 @@
 """Writes pictures as H.264, each at its own time."""
 
 from fractions import Fraction
+from math import ceil
 from pathlib import Path
 
 import av
@@ -12,6 +13,7 @@ from ringsight.errors import OutputError
 
 CONTAINERS = {".mp4": "mp4", ".mov": "mov", ".mkv": "matroska"}
 _TICK_S = Fraction(1, 90_000)
+_LONGEST_SIDE_PX = 8192
 _BT601 = 6  # FFmpeg's code; unlabelled HD video is played as BT.709
 
 
@@ -33,7 +35,8 @@ class VideoWriter:
     def write(self, picture: Image, time_ns: int) -> None:
         stream = self._stream
         if self._last_tick < 0:  # H.264 needs even sides
-            stream.height, stream.width = (side + side % 2 for side in picture.shape[:2])
+            scale = min(1, _LONGEST_SIDE_PX / max(picture.shape))
+            stream.height, stream.width = (2 * ceil(n * scale / 2) for n in picture.shape[:2])
         planes = cv2.cvtColor(_fitted(picture, stream.width, stream.height), cv2.COLOR_BGR2YUV_I420)
         frame = av.VideoFrame.from_ndarray(planes.astype(np.uint8, copy=False), "yuv420p")
         self._last_tick = max(self._last_tick + 1, round(time_ns / (_TICK_S * 10**9)))

@@ -16,6 +16,7 @@ from ringsight.views.tiles import Tile, Tiles, along_axis, cube_faces
 ViewName = Literal["auto", "panorama", "cylinder", "tiles", "raw"]
 ViewChoice = ViewName | Sequence[Tile]
 
+MAX_INPUT_SIDE_PX = 8192
 _NARROW_RAD = np.radians(55)  # a pinhole picture stretches things too much beyond this
 _AREA_IN_TRAINED_AREAS = (1.0, 2.0)  # the least and most that unfolded views get by default
 
@@ -74,7 +75,7 @@ class Planner:
             least, most = trained_px * np.sqrt(np.array(_AREA_IN_TRAINED_AREAS) / extent.prod())
             scale = np.clip(self._native_px_per_rad, least, most)
             sides = np.round(extent * scale / stride)
-        width, height = (np.maximum(sides, 2).astype(int) * stride).tolist()
+        width, height = (sides.clip(2, MAX_INPUT_SIDE_PX // stride).astype(int) * stride).tolist()
         return width, height
 
     def layout(self, size_px: Size) -> Layout:

@@ -1,0 +1,89 @@
+"""Decodes all that can be decoded, and keeps the evidence of damage: FFmpeg hides it."""
+
+import logging
+import re
+from collections.abc import Iterator
+from itertools import chain, pairwise
+from typing import Any
+
+import av
+import av.logging
+
+_TS_PACKET_BYTES = (188, 192, 204)
+_ONLY_METADATA = re.compile("APP fields|SEI|VUI")  # many cameras get these wrong in every frame
+
+
+class Decoder:
+    def __init__(self, container: av.container.InputContainer, stream: av.VideoStream) -> None:
+        self._container, self._stream = container, stream
+        self._end_s = 0.0
+        self._ended_badly = self._stopped_early = False
+        # Several decoders only log a fault, and the log is captured for each thread.
+        stream.codec_context.thread_count = 1
+        av.logging.set_level(av.logging.ERROR)
+        av.logging.set_skip_repeated(False)
+        logging.getLogger("libav").setLevel(logging.CRITICAL + 1)
+
+    def __iter__(self) -> Iterator[tuple[av.VideoFrame, bool]]:
+        """Each picture, and whether it is damaged: that spreads until a sound key frame."""
+        damaged = key_is_sound = after_loss = False
+        for packet in self._whole_packets():
+            pictures, failed = self._decode(packet)
+            # FFmpeg's parsers can flag the packet before the one that lost data.
+            lost = packet is not None and packet.is_corrupt
+            failed, after_loss = failed or lost or after_loss, lost
+            if failed:
+                damaged, key_is_sound = True, False
+            elif packet is not None and packet.is_keyframe:
+                key_is_sound = True
+            self._ended_badly = failed or (packet is None and self._ended_badly)
+            for picture in pictures:
+                damaged = picture.is_corrupt or (
+                    damaged and not (picture.key_frame and key_is_sound)
+                )
+                self._ended_badly |= picture.is_corrupt
+                yield picture, damaged
+
+    def _decode(self, packet: Any) -> tuple[list[av.VideoFrame], bool]:
+        with av.logging.Capture() as complaints:
+            try:
+                pictures = self._stream.codec_context.decode(packet)
+            except av.FFmpegError:
+                return [], True
+        return pictures, any(not _ONLY_METADATA.search(text) for _, _, text in complaints)
+
+    def _whole_packets(self) -> Iterator[Any]:
+        """Without a cut last packet, whose picture would cast doubt on the sound ones before it."""
+        for packet, following in pairwise(chain(self._packets(), [None])):
+            if following is None and packet is not None and packet.is_corrupt:
+                self._ended_badly = True
+            else:
+                yield packet
+        yield None  # drains the decoder
+
+    def _packets(self) -> Iterator[Any]:
+        try:
+            for packet in self._container.demux():
+                tick = packet.dts if packet.pts is None else packet.pts
+                if tick is not None and packet.time_base:
+                    end_s = float((tick + (packet.duration or 0)) * packet.time_base)
+                    self._end_s = max(self._end_s, end_s)
+                if packet.size and packet.stream_index == self._stream.index:
+                    yield packet
+        except av.FFmpegError:
+            self._stopped_early = True
+
+    def ending(self) -> str | None:
+        """What is wrong with the file's end, once it has been read."""
+        container, stream = self._container, self._stream
+        promised_s = (container.duration or 0) / av.time_base
+        if container.format.name == "avi":  # FFmpeg shortens its duration to suit the file's size
+            promised_s = stream.frames * float(stream.time_base or 0)
+        short = 0 < self._end_s < promised_s - 1.5 / float(stream.guessed_rate or 25)
+        if container.format.name == "mpegts":
+            short = all((container.size or 0) % size for size in _TS_PACKET_BYTES)
+        if short or self._ended_badly or self._stopped_early:
+            return "was cut short"
+        if "matroska" in container.format.name and not promised_s:
+            return "was cut short, or never closed by its recorder"
+        return None

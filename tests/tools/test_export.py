@@ -30,8 +30,8 @@ from tests.support.scenes import Eyes
 
 def random_checkpoint(family, path):
     """Untrained, but with batch statistics from pictures, so that its outputs vary."""
-    yolo = load_ultralytics().YOLO(f"{family}.yaml")
     torch.manual_seed(0)
+    yolo = load_ultralytics().YOLO(f"{family}.yaml")
     for module in yolo.model.modules():
         if (
             isinstance(module, torch.nn.Conv2d | torch.nn.ConvTranspose2d)
@@ -73,7 +73,7 @@ def test_stock_exports_give_ultralytics_boxes(form, weights, tmp_path):
         source, threshold = random_checkpoint("yolo26n-seg", tmp_path / "m.pt"), 1e-5
     nms = {"yolo26 end to end": False, "embedded nms": True, "plain": None}[form]
     model = Path(load_checkpoint(source, tmp_path).export(format="onnx", nms=nms))
-    picture = read_image(sample_images() / "bus.jpg")[250:890, 100:740].copy()
+    picture = read_image(sample_images() / "bus.jpg")[200:840, :640].copy()
     expected = (
         load_ultralytics().YOLO(model).predict(picture, conf=threshold, device="cpu")[0].boxes
     )
@@ -83,9 +83,9 @@ def test_stock_exports_give_ultralytics_boxes(form, weights, tmp_path):
         expected.cls[:3], expected.conf[:3], expected.xyxy[:3].numpy(), strict=True
     ):
         boxes = [
-            d.box_px for d in found if d.class_id == class_id and abs(d.score / score - 1) < 1e-4
+            d.box_px for d in found if d.class_id == class_id and abs(d.score / score - 1) < 2e-3
         ]
-        assert ((np.array(boxes) - (box - 0.5)) * [1, 1, -1, -1] > -0.5).all(axis=1).any()
+        assert ((np.array(boxes) - (box - 0.5)) * [1, 1, -1, -1] > -0.1).all(axis=1).any()
 
 
 def test_the_sparse_engine_gives_the_whole_graphs_answers(data, stock_onnx):

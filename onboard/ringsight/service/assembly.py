@@ -80,4 +80,6 @@ def build_pipeline(
     pipeline.follow(first)
     kinds = " + ".join(view.kind for view in pipeline.detector.layout.views)
     _log.info("running on %s, at %dx%d: %s", engine.name, *pipeline.detector.size_px, kinds)
+    if rig.lens is not None:
+        _log.info("bearings are for a camera with %s", rig.mount)
     return pipeline

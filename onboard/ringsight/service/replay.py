@@ -42,6 +42,10 @@ class ReplayJob:
     endpoint: str | None = None
     realtime: bool = False
 
+    @property
+    def output_files(self) -> list[Path]:
+        return [path for path in (self.jsonl, self.video) if path and path != STANDARD_OUTPUT]
+
 
 @dataclass
 class Summary:
@@ -85,8 +89,7 @@ def replay(job: ReplayJob, on_progress: Callable[[int, int | None], None]) -> Su
 
 def _check_outputs(job: ReplayJob, footage: Footage) -> None:
     inputs = [*footage.paths, job.config_file, job.camera.lens, job.camera.mask, job.detector.model]
-    outputs = [path for path in (job.jsonl, job.video) if path and path != STANDARD_OUTPUT]
-    check_outputs(outputs, filter(None, inputs))
+    check_outputs(job.output_files, filter(None, inputs))
     if job.video:
         check_video_name(job.video)
 
@@ -120,8 +123,7 @@ def _writing(
     stack: ExitStack, job: ReplayJob, pipeline: Pipeline, frames_per_s: float
 ) -> list[Sink]:
     """All files are closed before any takes its name, so that a full disk leaves none."""
-    files = [path for path in (job.jsonl, job.video) if path and path != STANDARD_OUTPUT]
-    drafts = {path: stack.enter_context(written_whole(path)) for path in files}
+    drafts = {path: stack.enter_context(written_whole(path)) for path in job.output_files}
     sinks: list[Sink] = []
     if job.jsonl:
         lines = (

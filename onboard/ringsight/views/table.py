@@ -22,10 +22,6 @@ class SamplingTable:
     positions: Floats  # (height, width, 2) float32, in the full-size frame's pixels
     levels: Image  # (height, width); UNSEEN where there is nothing to sample
 
-    @property
-    def size_px(self) -> Size:
-        return self.levels.shape[1], self.levels.shape[0]
-
 
 def build_table(layout: Layout) -> SamplingTable:
     camera = layout.camera

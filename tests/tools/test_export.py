@@ -68,9 +68,10 @@ def test_each_family_exports_and_runs_sparsely(family, tmp_path):
 
 @pytest.mark.parametrize("form", ["yolo26 end to end", "embedded nms", "plain"])
 def test_stock_exports_give_ultralytics_boxes(form, weights, tmp_path):
-    source, threshold = weights, 0.25
+    source, threshold, score_share, box_px = weights, 0.25, 1e-4, 0.01
     if form == "yolo26 end to end":
         source, threshold = random_checkpoint("yolo26n-seg", tmp_path / "m.pt"), 1e-5
+        score_share, box_px = 2e-3, 0.1  # untrained weights amplify the input's rounding
     nms = {"yolo26 end to end": False, "embedded nms": True, "plain": None}[form]
     model = Path(load_checkpoint(source, tmp_path).export(format="onnx", nms=nms))
     picture = read_image(sample_images() / "bus.jpg")[200:840, :640].copy()
@@ -83,9 +84,11 @@ def test_stock_exports_give_ultralytics_boxes(form, weights, tmp_path):
         expected.cls[:3], expected.conf[:3], expected.xyxy[:3].numpy(), strict=True
     ):
         boxes = [
-            d.box_px for d in found if d.class_id == class_id and abs(d.score / score - 1) < 2e-3
+            d.box_px
+            for d in found
+            if d.class_id == class_id and abs(d.score / score - 1) < score_share
         ]
-        assert ((np.array(boxes) - (box - 0.5)) * [1, 1, -1, -1] > -0.1).all(axis=1).any()
+        assert ((np.array(boxes) - (box - 0.5)) * [1, 1, -1, -1] > -box_px).all(axis=1).any()
 
 
 def test_the_sparse_engine_gives_the_whole_graphs_answers(data, stock_onnx):

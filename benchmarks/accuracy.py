@@ -28,7 +28,13 @@ def main() -> None:
             print(f"hall, {extra or 'defaults'}: {right} of 89, precision {right / count:.2f}")
 
         street = data / "clips/street_ring"
-        for extra in ("--input-size 640x640", "--input-size 1408x288", ""):
+        for extra in (
+            "--input-size 640x640",
+            "--input-size 1408x288",
+            "",
+            "--input-size 640x384",
+            "--views tiles",
+        ):
             lines = replay(
                 f"{street}.mp4", "--lens", f"{street}.calib_results.txt", *common, *extra.split()
             )

@@ -69,7 +69,7 @@ def people_found(data: Path, detections: list[dict]) -> tuple[int, int]:
 def white_car_errors(line: dict) -> list[float]:
     """The azimuth error of each vehicle reported on street_ring's big white car, in degrees.
 
-    The car is 65 degrees long. Its neighbours' centres are 38 degrees or more from its own, or
+    The car is 75 degrees long. Its neighbours' centres are 38 degrees or more from its own, or
     they are far away and tiny.
     """
     truth_deg = -14.4 - 3 * line["frame"]

@@ -19,6 +19,7 @@ from ringsight.perception.detector import Detector, Filters
 from ringsight.perception.model import read_model
 from ringsight.perception.parity import synthetic_picture
 from ringsight.perception.sparse_engine import SparseEngine
+from ringsight.stopwatch import Stopwatch
 from ringsight.views.camera import Camera
 from ringsight.views.planner import Planner
 from ringsight_export import export as export_module
@@ -99,7 +100,7 @@ def test_the_sparse_engine_gives_the_whole_graphs_answers(data, stock_onnx):
     for frame in list(open_footage(data / "coco_val50/images"))[:25]:
         for detector in detectors:
             detector.look_through(Planner(Camera(frame.size_px)).layout((640, 640)))
-        sparse, whole = (detector.detect(frame)[0] for detector in detectors)
+        sparse, whole = (detector.detect(frame, Stopwatch())[0] for detector in detectors)
         assert_allclose(sparse.scores, whole.scores, atol=1e-5)
         assert_allclose(sparse.outlines_px.points, whole.outlines_px.points, atol=0.05)
 

@@ -6,12 +6,17 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 from typing import NoReturn
 
-from ringsight.cli import check_gpu, export, replay, watch
 from ringsight.errors import RingsightError
 
-_COMMANDS = {"replay": replay, "watch": watch, "export": export, "check-gpu": check_gpu}
+_COMMANDS = (
+    "replay",
+    "watch",
+    "export",
+    "check-gpu",
+)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -43,7 +48,8 @@ class _StandardError(logging.Handler):
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = _Parser(prog="ringsight", description="Wide-angle perception for drones.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name, module in _COMMANDS.items():
+    for name in _COMMANDS:
+        module = import_module(f"ringsight.cli.{name.replace('-', '_')}")
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_options(command)
         command.set_defaults(run=module.run)

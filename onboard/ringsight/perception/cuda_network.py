@@ -14,6 +14,7 @@ from ringsight.compute.engine import Engine, load_cupy
 from ringsight.errors import BackendError
 from ringsight.perception.head import LEADING_COLUMNS, Head, InvalidOutput
 from ringsight.perception.network import Windows
+from ringsight.stopwatch import Stopwatch
 from ringsight.views.table import SamplingTable
 
 _log = logging.getLogger(__name__)
@@ -43,15 +44,17 @@ class CudaNetwork:
         self._sampler: CudaSampler | None = None
         self._graph: Any = None
 
-    def propose(self, frame: Frame) -> Floats:
+    def propose(self, frame: Frame, watch: Stopwatch) -> Floats:
         if self._sampler is None or self._sampler.pixel_format is not frame.pixel_format:
             self._sampler = self._prepare(frame)
         self._sampler.stage(frame)
+        watch.lap("unfold")  # only the staging: the kernel is part of the graph
         if self._graph is None:
             self._enqueue(self._sampler)
         else:
             self._graph.launch(self._stream)
         self._stream.synchronize()
+        watch.lap("network")
 
         count, invalid = self._rows.host[0, :2].view(np.int32).tolist()
         if invalid:

@@ -25,6 +25,7 @@ from ringsight.perception.instances import Instances, confine_masks, trace_outli
 from ringsight.perception.merge import find_objects
 from ringsight.perception.model import Model
 from ringsight.perception.network import CpuNetwork, Network, Windows
+from ringsight.stopwatch import Stopwatch
 from ringsight.views.layout import Layout
 from ringsight.views.table import build_table
 
@@ -61,9 +62,9 @@ class Detector:
         self._network.use_table(self.table)
         self._grid = CellGrid(layout, self._head.prototypes.shape[1:])
 
-    def detect(self, frame: Frame) -> tuple[Detections, bool]:
+    def detect(self, frame: Frame, watch: Stopwatch) -> tuple[Detections, bool]:
         """The objects, and whether a limit cut the list short. Raises `InvalidOutput`."""
-        candidates = self._network.propose(frame)
+        candidates = self._network.propose(frame, watch)
         if not np.isfinite(candidates).all():
             raise InvalidOutput
         rows, boxes, views = self._choose(candidates)

@@ -11,6 +11,7 @@ from ringsight.compute.cpu_sampler import CpuSampler, fill_tensor
 from ringsight.compute.engine import Engine
 from ringsight.geometry.shelves import shelve
 from ringsight.perception.head import Head
+from ringsight.stopwatch import Stopwatch
 from ringsight.views.table import SamplingTable
 
 
@@ -36,7 +37,7 @@ class Windows:
 class Network(Protocol):
     def use_table(self, table: SamplingTable) -> None: ...
 
-    def propose(self, frame: Frame) -> Floats:
+    def propose(self, frame: Frame, watch: Stopwatch) -> Floats:
         """Candidate rows, in the order of their anchors."""
 
     def mask_logits(self, coefficients: Floats, windows: Windows) -> Floats:
@@ -50,9 +51,11 @@ class CpuNetwork:
     def use_table(self, table: SamplingTable) -> None:
         self._sampler = CpuSampler(table)
 
-    def propose(self, frame: Frame) -> Floats:
+    def propose(self, frame: Frame, watch: Stopwatch) -> Floats:
         fill_tensor(self._engine.input, self._sampler.unfold(frame))
+        watch.lap("unfold")
         self._engine.run()
+        watch.lap("network")
         return self._head.candidates(self._least_score)
 
     def mask_logits(self, coefficients: Floats, windows: Windows) -> Floats:

@@ -7,6 +7,7 @@ from ringsight.capture.frame import Frame
 from ringsight.perception.detections import NO_DETECTIONS, Detections
 from ringsight.perception.detector import Detector
 from ringsight.perception.head import InvalidOutput
+from ringsight.stopwatch import Stopwatch
 from ringsight.views.blank import BlankCheck
 from ringsight.views.planner import Planner
 from ringsight.views.rig import Rig
@@ -29,14 +30,16 @@ class Result:
 class Pipeline:
     def __init__(self, rig: Rig, detector: Detector) -> None:
         self.rig, self.detector = rig, detector
+        self.watch = Stopwatch()
         self._planner: Planner | None = None
 
     def perceive(self, frame: Frame) -> Result:
+        self.watch.start()
         if frame.damaged:
             return Result(Status.DAMAGED)
         self.follow(frame)
         try:
-            detections, truncated = self.detector.detect(frame)
+            detections, truncated = self.detector.detect(frame, self.watch)
         except InvalidOutput:
             return Result(Status.INFERENCE_FAILED)
         if not len(detections) and self._blank_check.is_blank(frame):

@@ -13,6 +13,19 @@ class Status(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     STATUS_INFERENCE_FAILED: _ClassVar[Status]
     STATUS_BLIND: _ClassVar[Status]
     STATUS_DAMAGED: _ClassVar[Status]
+    STATUS_STARTING: _ClassVar[Status]
+    STATUS_STALLED: _ClassVar[Status]
+    STATUS_FROZEN: _ClassVar[Status]
+    STATUS_MISCONFIGURED: _ClassVar[Status]
+
+class TimeSource(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    TIME_SOURCE_UNKNOWN: _ClassVar[TimeSource]
+    TIME_SOURCE_DRIVER: _ClassVar[TimeSource]
+    TIME_SOURCE_PIPELINE: _ClassVar[TimeSource]
+    TIME_SOURCE_STREAM: _ClassVar[TimeSource]
+    TIME_SOURCE_ARRIVAL: _ClassVar[TimeSource]
+    TIME_SOURCE_FILE: _ClassVar[TimeSource]
 
 class Origin(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -24,12 +37,22 @@ STATUS_OK: Status
 STATUS_INFERENCE_FAILED: Status
 STATUS_BLIND: Status
 STATUS_DAMAGED: Status
+STATUS_STARTING: Status
+STATUS_STALLED: Status
+STATUS_FROZEN: Status
+STATUS_MISCONFIGURED: Status
+TIME_SOURCE_UNKNOWN: TimeSource
+TIME_SOURCE_DRIVER: TimeSource
+TIME_SOURCE_PIPELINE: TimeSource
+TIME_SOURCE_STREAM: TimeSource
+TIME_SOURCE_ARRIVAL: TimeSource
+TIME_SOURCE_FILE: TimeSource
 ORIGIN_UNKNOWN: Origin
 ORIGIN_LIVE: Origin
 ORIGIN_REPLAY: Origin
 
 class Header(_message.Message):
-    __slots__ = ("schema_version", "run_id", "sequence", "captured_ns", "published_ns", "clock_id", "status", "origin")
+    __slots__ = ("schema_version", "run_id", "sequence", "captured_ns", "published_ns", "clock_id", "status", "origin", "time_source")
     SCHEMA_VERSION_FIELD_NUMBER: _ClassVar[int]
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
@@ -38,6 +61,7 @@ class Header(_message.Message):
     CLOCK_ID_FIELD_NUMBER: _ClassVar[int]
     STATUS_FIELD_NUMBER: _ClassVar[int]
     ORIGIN_FIELD_NUMBER: _ClassVar[int]
+    TIME_SOURCE_FIELD_NUMBER: _ClassVar[int]
     schema_version: int
     run_id: str
     sequence: int
@@ -46,7 +70,8 @@ class Header(_message.Message):
     clock_id: str
     status: Status
     origin: Origin
-    def __init__(self, schema_version: _Optional[int] = ..., run_id: _Optional[str] = ..., sequence: _Optional[int] = ..., captured_ns: _Optional[int] = ..., published_ns: _Optional[int] = ..., clock_id: _Optional[str] = ..., status: _Optional[_Union[Status, str]] = ..., origin: _Optional[_Union[Origin, str]] = ...) -> None: ...
+    time_source: TimeSource
+    def __init__(self, schema_version: _Optional[int] = ..., run_id: _Optional[str] = ..., sequence: _Optional[int] = ..., captured_ns: _Optional[int] = ..., published_ns: _Optional[int] = ..., clock_id: _Optional[str] = ..., status: _Optional[_Union[Status, str]] = ..., origin: _Optional[_Union[Origin, str]] = ..., time_source: _Optional[_Union[TimeSource, str]] = ...) -> None: ...
 
 class Mask(_message.Message):
     __slots__ = ("ring_sizes", "points_px", "bearings")
@@ -98,6 +123,46 @@ class DetectionList(_message.Message):
     media_ns: int
     def __init__(self, header: _Optional[_Union[Header, _Mapping]] = ..., camera: _Optional[str] = ..., frame: _Optional[int] = ..., image_width: _Optional[int] = ..., image_height: _Optional[int] = ..., detections: _Optional[_Iterable[_Union[Detection, _Mapping]]] = ..., truncated: bool = ..., media_ns: _Optional[int] = ...) -> None: ...
 
+class DirectionGrid(_message.Message):
+    __slots__ = ("azimuth_deg", "azimuth_step_deg", "elevation_deg", "elevation_step_deg")
+    AZIMUTH_DEG_FIELD_NUMBER: _ClassVar[int]
+    AZIMUTH_STEP_DEG_FIELD_NUMBER: _ClassVar[int]
+    ELEVATION_DEG_FIELD_NUMBER: _ClassVar[int]
+    ELEVATION_STEP_DEG_FIELD_NUMBER: _ClassVar[int]
+    azimuth_deg: float
+    azimuth_step_deg: float
+    elevation_deg: float
+    elevation_step_deg: float
+    def __init__(self, azimuth_deg: _Optional[float] = ..., azimuth_step_deg: _Optional[float] = ..., elevation_deg: _Optional[float] = ..., elevation_step_deg: _Optional[float] = ...) -> None: ...
+
+class LabelMap(_message.Message):
+    __slots__ = ("header", "camera", "frame", "image_width", "image_height", "columns", "rows", "grid", "cells", "labels", "class_shares", "media_ns")
+    HEADER_FIELD_NUMBER: _ClassVar[int]
+    CAMERA_FIELD_NUMBER: _ClassVar[int]
+    FRAME_FIELD_NUMBER: _ClassVar[int]
+    IMAGE_WIDTH_FIELD_NUMBER: _ClassVar[int]
+    IMAGE_HEIGHT_FIELD_NUMBER: _ClassVar[int]
+    COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    GRID_FIELD_NUMBER: _ClassVar[int]
+    CELLS_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    CLASS_SHARES_FIELD_NUMBER: _ClassVar[int]
+    MEDIA_NS_FIELD_NUMBER: _ClassVar[int]
+    header: Header
+    camera: str
+    frame: int
+    image_width: int
+    image_height: int
+    columns: int
+    rows: int
+    grid: DirectionGrid
+    cells: bytes
+    labels: _containers.RepeatedScalarFieldContainer[str]
+    class_shares: _containers.RepeatedScalarFieldContainer[float]
+    media_ns: int
+    def __init__(self, header: _Optional[_Union[Header, _Mapping]] = ..., camera: _Optional[str] = ..., frame: _Optional[int] = ..., image_width: _Optional[int] = ..., image_height: _Optional[int] = ..., columns: _Optional[int] = ..., rows: _Optional[int] = ..., grid: _Optional[_Union[DirectionGrid, _Mapping]] = ..., cells: _Optional[bytes] = ..., labels: _Optional[_Iterable[str]] = ..., class_shares: _Optional[_Iterable[float]] = ..., media_ns: _Optional[int] = ...) -> None: ...
+
 class View(_message.Message):
     __slots__ = ("kind", "rect", "bearing")
     KIND_FIELD_NUMBER: _ClassVar[int]
@@ -109,25 +174,142 @@ class View(_message.Message):
     def __init__(self, kind: _Optional[str] = ..., rect: _Optional[_Iterable[int]] = ..., bearing: _Optional[_Iterable[float]] = ...) -> None: ...
 
 class CameraInfo(_message.Message):
-    __slots__ = ("name", "lens_sha256", "views")
+    __slots__ = ("name", "lens_sha256", "views", "segmenter_views")
     NAME_FIELD_NUMBER: _ClassVar[int]
     LENS_SHA256_FIELD_NUMBER: _ClassVar[int]
     VIEWS_FIELD_NUMBER: _ClassVar[int]
+    SEGMENTER_VIEWS_FIELD_NUMBER: _ClassVar[int]
     name: str
     lens_sha256: str
     views: _containers.RepeatedCompositeFieldContainer[View]
-    def __init__(self, name: _Optional[str] = ..., lens_sha256: _Optional[str] = ..., views: _Optional[_Iterable[_Union[View, _Mapping]]] = ...) -> None: ...
+    segmenter_views: _containers.RepeatedCompositeFieldContainer[View]
+    def __init__(self, name: _Optional[str] = ..., lens_sha256: _Optional[str] = ..., views: _Optional[_Iterable[_Union[View, _Mapping]]] = ..., segmenter_views: _Optional[_Iterable[_Union[View, _Mapping]]] = ...) -> None: ...
 
 class Info(_message.Message):
-    __slots__ = ("header", "backend", "model_sha256", "labels", "cameras")
+    __slots__ = ("header", "backend", "model_sha256", "labels", "cameras", "segmenter_sha256", "segmenter_labels")
     HEADER_FIELD_NUMBER: _ClassVar[int]
     BACKEND_FIELD_NUMBER: _ClassVar[int]
     MODEL_SHA256_FIELD_NUMBER: _ClassVar[int]
     LABELS_FIELD_NUMBER: _ClassVar[int]
     CAMERAS_FIELD_NUMBER: _ClassVar[int]
+    SEGMENTER_SHA256_FIELD_NUMBER: _ClassVar[int]
+    SEGMENTER_LABELS_FIELD_NUMBER: _ClassVar[int]
     header: Header
     backend: str
     model_sha256: str
     labels: _containers.RepeatedScalarFieldContainer[str]
     cameras: _containers.RepeatedCompositeFieldContainer[CameraInfo]
-    def __init__(self, header: _Optional[_Union[Header, _Mapping]] = ..., backend: _Optional[str] = ..., model_sha256: _Optional[str] = ..., labels: _Optional[_Iterable[str]] = ..., cameras: _Optional[_Iterable[_Union[CameraInfo, _Mapping]]] = ...) -> None: ...
+    segmenter_sha256: str
+    segmenter_labels: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, header: _Optional[_Union[Header, _Mapping]] = ..., backend: _Optional[str] = ..., model_sha256: _Optional[str] = ..., labels: _Optional[_Iterable[str]] = ..., cameras: _Optional[_Iterable[_Union[CameraInfo, _Mapping]]] = ..., segmenter_sha256: _Optional[str] = ..., segmenter_labels: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Latency(_message.Message):
+    __slots__ = ("stage", "p50_ms", "p95_ms", "p99_ms")
+    STAGE_FIELD_NUMBER: _ClassVar[int]
+    P50_MS_FIELD_NUMBER: _ClassVar[int]
+    P95_MS_FIELD_NUMBER: _ClassVar[int]
+    P99_MS_FIELD_NUMBER: _ClassVar[int]
+    stage: str
+    p50_ms: float
+    p95_ms: float
+    p99_ms: float
+    def __init__(self, stage: _Optional[str] = ..., p50_ms: _Optional[float] = ..., p95_ms: _Optional[float] = ..., p99_ms: _Optional[float] = ...) -> None: ...
+
+class NetworkHealth(_message.Message):
+    __slots__ = ("name", "status", "backend", "rate_hz", "results", "dropped", "latencies", "input_width", "input_height")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    STATUS_FIELD_NUMBER: _ClassVar[int]
+    BACKEND_FIELD_NUMBER: _ClassVar[int]
+    RATE_HZ_FIELD_NUMBER: _ClassVar[int]
+    RESULTS_FIELD_NUMBER: _ClassVar[int]
+    DROPPED_FIELD_NUMBER: _ClassVar[int]
+    LATENCIES_FIELD_NUMBER: _ClassVar[int]
+    INPUT_WIDTH_FIELD_NUMBER: _ClassVar[int]
+    INPUT_HEIGHT_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    status: Status
+    backend: str
+    rate_hz: float
+    results: int
+    dropped: int
+    latencies: _containers.RepeatedCompositeFieldContainer[Latency]
+    input_width: int
+    input_height: int
+    def __init__(self, name: _Optional[str] = ..., status: _Optional[_Union[Status, str]] = ..., backend: _Optional[str] = ..., rate_hz: _Optional[float] = ..., results: _Optional[int] = ..., dropped: _Optional[int] = ..., latencies: _Optional[_Iterable[_Union[Latency, _Mapping]]] = ..., input_width: _Optional[int] = ..., input_height: _Optional[int] = ...) -> None: ...
+
+class CameraHealth(_message.Message):
+    __slots__ = ("name", "status", "detail", "rate_hz", "frames", "reconnects", "time_source", "image_width", "image_height", "networks")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    STATUS_FIELD_NUMBER: _ClassVar[int]
+    DETAIL_FIELD_NUMBER: _ClassVar[int]
+    RATE_HZ_FIELD_NUMBER: _ClassVar[int]
+    FRAMES_FIELD_NUMBER: _ClassVar[int]
+    RECONNECTS_FIELD_NUMBER: _ClassVar[int]
+    TIME_SOURCE_FIELD_NUMBER: _ClassVar[int]
+    IMAGE_WIDTH_FIELD_NUMBER: _ClassVar[int]
+    IMAGE_HEIGHT_FIELD_NUMBER: _ClassVar[int]
+    NETWORKS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    status: Status
+    detail: str
+    rate_hz: float
+    frames: int
+    reconnects: int
+    time_source: TimeSource
+    image_width: int
+    image_height: int
+    networks: _containers.RepeatedCompositeFieldContainer[NetworkHealth]
+    def __init__(self, name: _Optional[str] = ..., status: _Optional[_Union[Status, str]] = ..., detail: _Optional[str] = ..., rate_hz: _Optional[float] = ..., frames: _Optional[int] = ..., reconnects: _Optional[int] = ..., time_source: _Optional[_Union[TimeSource, str]] = ..., image_width: _Optional[int] = ..., image_height: _Optional[int] = ..., networks: _Optional[_Iterable[_Union[NetworkHealth, _Mapping]]] = ...) -> None: ...
+
+class RecordingHealth(_message.Message):
+    __slots__ = ("active", "detail", "size_bytes", "dropped")
+    ACTIVE_FIELD_NUMBER: _ClassVar[int]
+    DETAIL_FIELD_NUMBER: _ClassVar[int]
+    SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    DROPPED_FIELD_NUMBER: _ClassVar[int]
+    active: bool
+    detail: str
+    size_bytes: int
+    dropped: int
+    def __init__(self, active: bool = ..., detail: _Optional[str] = ..., size_bytes: _Optional[int] = ..., dropped: _Optional[int] = ...) -> None: ...
+
+class Health(_message.Message):
+    __slots__ = ("header", "cameras", "uptime_s", "memory_bytes", "temperatures_c", "recording")
+    class TemperaturesCEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: float
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
+    HEADER_FIELD_NUMBER: _ClassVar[int]
+    CAMERAS_FIELD_NUMBER: _ClassVar[int]
+    UPTIME_S_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
+    TEMPERATURES_C_FIELD_NUMBER: _ClassVar[int]
+    RECORDING_FIELD_NUMBER: _ClassVar[int]
+    header: Header
+    cameras: _containers.RepeatedCompositeFieldContainer[CameraHealth]
+    uptime_s: float
+    memory_bytes: int
+    temperatures_c: _containers.ScalarMap[str, float]
+    recording: RecordingHealth
+    def __init__(self, header: _Optional[_Union[Header, _Mapping]] = ..., cameras: _Optional[_Iterable[_Union[CameraHealth, _Mapping]]] = ..., uptime_s: _Optional[float] = ..., memory_bytes: _Optional[int] = ..., temperatures_c: _Optional[_Mapping[str, float]] = ..., recording: _Optional[_Union[RecordingHealth, _Mapping]] = ...) -> None: ...
+
+class Clock(_message.Message):
+    __slots__ = ("header",)
+    HEADER_FIELD_NUMBER: _ClassVar[int]
+    header: Header
+    def __init__(self, header: _Optional[_Union[Header, _Mapping]] = ...) -> None: ...
+
+class CameraFrame(_message.Message):
+    __slots__ = ("header", "camera", "frame", "jpeg")
+    HEADER_FIELD_NUMBER: _ClassVar[int]
+    CAMERA_FIELD_NUMBER: _ClassVar[int]
+    FRAME_FIELD_NUMBER: _ClassVar[int]
+    JPEG_FIELD_NUMBER: _ClassVar[int]
+    header: Header
+    camera: str
+    frame: int
+    jpeg: bytes
+    def __init__(self, header: _Optional[_Union[Header, _Mapping]] = ..., camera: _Optional[str] = ..., frame: _Optional[int] = ..., jpeg: _Optional[bytes] = ...) -> None: ...

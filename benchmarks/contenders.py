@@ -82,8 +82,9 @@ def ringsight(clip: Clip, model: Path, endpoint: str, gpu: bool) -> Contender:
     from ringsight.perception.detector import Detector
     from ringsight.perception.pipeline import Pipeline
     from ringsight.service import messages
-    from ringsight.service.assembly import build_pipeline, build_rig
+    from ringsight.service.assembly import build_rig
     from ringsight.service.config import CameraConfig, DetectorConfig
+    from ringsight.service.detecting import Detecting
     from ringsight.wire.publisher import Publisher
 
     footage = open_footage(data_folder() / f"clips/{clip.name}.mp4")
@@ -102,7 +103,7 @@ def ringsight(clip: Clip, model: Path, endpoint: str, gpu: bool) -> Contender:
             )
         pipeline = Pipeline(rig, Detector(load_model(model), engine, config.filters))
     else:
-        pipeline = build_pipeline(rig, config, next(iter(footage)))
+        pipeline = Detecting(config).start(rig, next(iter(footage)))
         pipeline.detector.engine.run = timed(pipeline.detector.engine.run)
     publisher = Publisher(endpoint, replay=True)
 

@@ -5,8 +5,9 @@ from pathlib import Path
 import pytest
 
 from benchmarks.data import VARIABLE
-from tests.support import fake_cupy, fake_tensorrt
+from tests.support import fake_cupy, fake_tensorrt, timecode
 from tests.support.color_model import write_color_model
+from tests.support.scenes import write_video
 
 
 def pytest_addoption(parser):
@@ -38,6 +39,27 @@ def data():
 @pytest.fixture(scope="session")
 def color_model(tmp_path_factory):
     return write_color_model(tmp_path_factory.mktemp("models") / "colors.onnx")
+
+
+@pytest.fixture(scope="session")
+def detector(color_model):
+    """A config's table, for pictures of a time code's size."""
+    return {"model": color_model, "input_size": "320x256", "backend": "cpu"}
+
+
+@pytest.fixture(scope="session")
+def moving_clip(tmp_path_factory):
+    path = tmp_path_factory.mktemp("clips") / "moving.mp4"
+    return write_video(path, [timecode.picture(tick) for tick in range(32)])
+
+
+@pytest.fixture(scope="session")
+def gstreamer():
+    gi = pytest.importorskip("gi", reason="PyGObject is not installed")
+    try:
+        gi.require_versions({"Gst": "1.0", "GstVideo": "1.0", "GstRtspServer": "1.0"})
+    except ValueError as error:
+        pytest.skip(f"GStreamer and its RTSP server are not installed ({error})")
 
 
 @pytest.fixture

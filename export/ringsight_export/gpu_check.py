@@ -25,8 +25,9 @@ from ringsight.perception.detections import Detections
 from ringsight.perception.detector import Detector
 from ringsight.perception.model import Model
 from ringsight.perception.pipeline import Pipeline
-from ringsight.service.assembly import build_rig, input_size
+from ringsight.service.assembly import build_rig
 from ringsight.service.config import CameraConfig, DetectorConfig
+from ringsight.service.detecting import input_size
 from ringsight.service.messages import detection_list
 from ringsight.views.table import SamplingTable
 from ringsight_export.checkpoint import load_checkpoint

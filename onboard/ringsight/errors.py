@@ -29,6 +29,10 @@ class OutputError(RingsightError):
     """A file or endpoint cannot be written."""
 
 
+class ServiceError(RingsightError):
+    """The service cannot go on, and a restart may cure it."""
+
+
 class Unavailable(RingsightError):
     """There is no result that an aircraft may act on.
 

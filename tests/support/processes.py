@@ -23,6 +23,10 @@ def assert_refused(done, *words, midway=False):
 
 
 def free_endpoint():
+    return f"tcp://127.0.0.1:{free_port()}"
+
+
+def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        return f"tcp://127.0.0.1:{probe.getsockname()[1]}"
+        return probe.getsockname()[1]

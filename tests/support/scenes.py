@@ -7,9 +7,9 @@ import av
 import numpy as np
 
 from ringsight.capture.frame import Frame
-from ringsight.service.assembly import build_pipeline, build_rig
+from ringsight.service.assembly import build_rig
 from ringsight.service.config import CameraConfig, DetectorConfig
-from ringsight.service.messages import detection_list
+from ringsight.service.detecting import Detecting
 from ringsight.wire.results import Seen
 from tests.support.color_model import RED
 
@@ -78,11 +78,8 @@ class Eyes:
 
     def __call__(self, picture):
         frame = picture if isinstance(picture, Frame) else Frame((picture,))
-        self.pipeline = self.pipeline or build_pipeline(self._rig, self._config, frame)
-        result = self.pipeline.perceive(frame)
-        return Seen.from_message(
-            detection_list("a", 0, frame, result, self.pipeline.detector.labels)
-        )
+        self.pipeline = self.pipeline or Detecting(self._config).start(self._rig, frame)
+        return Seen.from_message(self.pipeline.analyse("a", 0, frame))
 
 
 def write_video(path, pictures, *, times_ms=None, pix_fmt="yuv420p", codec="libx264", **options):

@@ -12,6 +12,6 @@ def test_the_generated_code_is_that_of_the_schema(tmp_path):
     assert protoc.main(["", f"-I{root}", f"-o{output}", "ringsight/wire/ringsight.proto"]) == 0
     (compiled,) = FileDescriptorSet.FromString(output.read_bytes()).file
     for message in compiled.message_type:
-        for field in message.field:
+        for field in (f for kind in (message, *message.nested_type) for f in kind.field):
             field.ClearField("json_name")
     assert compiled == FileDescriptorProto.FromString(ringsight_pb2.DESCRIPTOR.serialized_pb)

@@ -1,1 +1,1 @@
-"""Frames, and the files that they come from."""
+"""Frames, and the cameras and files that they come from."""

@@ -14,49 +14,59 @@ _ONLY_METADATA = re.compile("APP fields|SEI|VUI")  # many cameras get these wron
 
 
 class Decoder:
-    def __init__(self, container: av.container.InputContainer, stream: av.VideoStream) -> None:
-        self._container, self._stream = container, stream
-        self._end_s = 0.0
-        self._ended_badly = self._stopped_early = False
-        # Several decoders only log a fault, and the log is captured for each thread.
-        stream.codec_context.thread_count = 1
+    def __init__(self, codec: av.VideoCodecContext, *, joined_midway: bool = False) -> None:
+        self._codec = codec
+        self._damaged, self._key_is_sound, self._after_loss = joined_midway, False, False
+        self.last_failed = False
+        # Several decoders only log a fault, and the log is captured for each thread. One thread
+        # also holds no frames back.
+        codec.thread_count = 1
         av.logging.set_level(av.logging.ERROR)
         av.logging.set_skip_repeated(False)
         logging.getLogger("libav").setLevel(logging.CRITICAL + 1)
 
-    def __iter__(self) -> Iterator[tuple[av.VideoFrame, bool]]:
+    def decode(self, packet: Any) -> Iterator[tuple[av.VideoFrame, bool]]:
         """Each picture, and whether it is damaged: that spreads until a sound key frame."""
-        damaged = key_is_sound = after_loss = False
-        for packet in self._whole_packets():
-            pictures, failed = self._decode(packet)
-            # FFmpeg's parsers can flag the packet before the one that lost data.
-            lost = packet is not None and packet.is_corrupt
-            failed, after_loss = failed or lost or after_loss, lost
-            if failed:
-                damaged, key_is_sound = True, False
-            elif packet is not None and packet.is_keyframe:
-                key_is_sound = True
-            self._ended_badly = failed or (packet is None and self._ended_badly)
-            for picture in pictures:
-                damaged = picture.is_corrupt or (
-                    damaged and not (picture.key_frame and key_is_sound)
-                )
-                self._ended_badly |= picture.is_corrupt
-                yield picture, damaged
+        pictures, failed = self._pictures(packet)
+        # FFmpeg's parsers can flag the packet before the one that lost data.
+        lost = packet is not None and packet.is_corrupt
+        failed, self._after_loss = failed or lost or self._after_loss, lost
+        if failed:
+            self._damaged, self._key_is_sound = True, False
+        elif packet is not None and packet.is_keyframe:
+            self._key_is_sound = True
+        self.last_failed = failed or (packet is None and self.last_failed)
+        for picture in pictures:
+            mended = picture.key_frame and self._key_is_sound
+            self._damaged = picture.is_corrupt or (self._damaged and not mended)
+            self.last_failed |= picture.is_corrupt
+            yield picture, self._damaged
 
-    def _decode(self, packet: Any) -> tuple[list[av.VideoFrame], bool]:
+    def _pictures(self, packet: Any) -> tuple[list[av.VideoFrame], bool]:
         with av.logging.Capture() as complaints:
             try:
-                pictures = self._stream.codec_context.decode(packet)
+                pictures = self._codec.decode(packet)
             except av.FFmpegError:
                 return [], True
         return pictures, any(not _ONLY_METADATA.search(text) for _, _, text in complaints)
+
+
+class FileDecoder:
+    def __init__(self, container: av.container.InputContainer, stream: av.VideoStream) -> None:
+        self._container, self._stream = container, stream
+        self._decoder = Decoder(stream.codec_context)
+        self._end_s = 0.0
+        self._stopped_early = False
+
+    def __iter__(self) -> Iterator[tuple[av.VideoFrame, bool]]:
+        for packet in self._whole_packets():
+            yield from self._decoder.decode(packet)
 
     def _whole_packets(self) -> Iterator[Any]:
         """Without a cut last packet, whose picture would cast doubt on the sound ones before it."""
         for packet, following in pairwise(chain(self._packets(), [None])):
             if following is None and packet is not None and packet.is_corrupt:
-                self._ended_badly = True
+                self._stopped_early = True
             else:
                 yield packet
         yield None  # drains the decoder
@@ -82,7 +92,7 @@ class Decoder:
         short = 0 < self._end_s < promised_s - 1.5 / float(stream.guessed_rate or 25)
         if container.format.name == "mpegts":
             short = all((container.size or 0) % size for size in _TS_PACKET_BYTES)
-        if short or self._ended_badly or self._stopped_early:
+        if short or self._decoder.last_failed or self._stopped_early:
             return "was cut short"
         if "matroska" in container.format.name and not promised_s:
             return "was cut short, or never closed by its recorder"

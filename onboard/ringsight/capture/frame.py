@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from enum import Enum
+from enum import Enum, auto
 from functools import cached_property
+from typing import Any
 
 import cv2
 import numpy as np
@@ -29,9 +30,22 @@ class PixelFormat(Enum):
         return [(-(-height >> n), -(-width >> n), channels) for channels, n in self.value]
 
 
+class TimeSource(Enum):
+    """How a capture time was obtained; the wire schema explains each."""
+
+    DRIVER = auto()
+    PIPELINE = auto()
+    STREAM = auto()
+    ARRIVAL = auto()
+    FILE = auto()
+
+
+BT601, BT709, BT2020, SMPTE240 = (0.299, 0.114), (0.2126, 0.0722), (0.2627, 0.0593), (0.212, 0.087)
+
+
 @dataclass(frozen=True)
 class YuvColors:
-    red_blue_weights: tuple[float, float] = (0.299, 0.114)  # BT.601
+    red_blue_weights: tuple[float, float] = BT601
     full_range: bool = False
 
     @cached_property
@@ -57,6 +71,9 @@ class Frame:
     captured_ns: int = 0
     damaged: bool = False  # the decoder had to invent part of it
     file_name: str = ""  # of an image
+    time_source: TimeSource = TimeSource.FILE
+    key: bool = True  # coded by itself, not as a change to other frames
+    frozen: bool = False  # the sensor has been repeating it
 
     @property
     def size_px(self) -> Size:
@@ -76,3 +93,8 @@ class Frame:
         width, height = self.size_px
         chroma = [cv2.resize(p, None, fx=2, fy=2)[:height, :width] for p in self.planes[1:]]
         return cv2.transform(cv2.merge([self.planes[0], *chroma]), self.colors.bgr_from_yuv)
+
+
+def plane_in(memory: Any, shape: tuple[int, int, int], row_bytes: int, offset: int = 0) -> Image:
+    """A view of a camera's or decoder's buffer, whose rows may be padded."""
+    return np.ndarray(shape, np.uint8, memory, offset, strides=(row_bytes, shape[2], 1))

@@ -23,12 +23,12 @@ def read_image(path: Path, flags: int = cv2.IMREAD_COLOR) -> Image:
         image = cv2.imdecode(np.frombuffer(content, np.uint8), flags)
     except cv2.error:  # absurd sizes raise; other faults give None
         image = None
-    if image is None or _is_cut_jpeg(content):
+    if image is None or is_cut_jpeg(content):
         raise SourceError(f"{path} is cut, or no 8- or 16-bit image; replace or remove it")
     return image
 
 
-def _is_cut_jpeg(content: bytes) -> bool:
+def is_cut_jpeg(content: bytes) -> bool:
     """OpenCV 4 fills the missing part with grey, and reports success."""
     if not content.startswith(b"\xff\xd8"):
         return False

@@ -5,22 +5,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from fractions import Fraction
 from pathlib import Path
-from typing import cast
 
 import av
-import numpy as np
 
-from ringsight.arrays import Image
-from ringsight.capture.decoding import Decoder
-from ringsight.capture.frame import Frame, PixelFormat, YuvColors
+from ringsight.capture.decoding import FileDecoder
+from ringsight.capture.frame import Frame
+from ringsight.capture.pictures import to_frame
 from ringsight.errors import SourceError
 
 _log = logging.getLogger(__name__)
 
-_DIRECT_FORMATS = {"yuv420p": PixelFormat.I420, "nv12": PixelFormat.NV12}
-_BT709, _BT2020 = (0.2126, 0.0722), (0.2627, 0.0593)
-_WEIGHTS_BY_COLORSPACE = {1: _BT709, 7: (0.212, 0.087), 9: _BT2020, 10: _BT2020}  # FFmpeg's codes
-_FULL_RANGE = 2
 _TEXT_CODECS = ("ansi", "bintext", "xbin", "idf")  # FFmpeg plays text files as video
 
 
@@ -56,22 +50,25 @@ class VideoFile:
             yield container, stream
 
     def __iter__(self) -> Iterator[Frame]:
+        return self.frames(warn=True)
+
+    def frames(self, *, warn: bool) -> Iterator[Frame]:
         count = damaged_count = 0
         with self._open() as (container, stream):
-            decoder = Decoder(container, stream)
+            decoder = FileDecoder(container, stream)
             clock = _Clock(stream.time_base or Fraction(0), round(1e9 / self.frames_per_s))
             for picture, damaged in decoder:
                 # AVI stores only the times of decoding.
                 tick = picture.dts if container.format.name == "avi" else picture.pts
-                yield _to_frame(picture, clock.time_ns(tick), damaged)
+                yield to_frame(picture, clock.time_ns(tick), damaged)
                 count += 1
                 damaged_count += damaged
             ending = decoder.ending()
         if not count:
             raise SourceError(f"{self._path} has no frame that can be decoded; copy it again")
-        if ending:
+        if ending and warn:
             _log.warning("%s %s: %d frames could be read", self._path, ending, count)
-        if damaged_count:
+        if damaged_count and warn:
             _log.warning("%d frames of %s are damaged and were not used", damaged_count, self._path)
 
 
@@ -93,43 +90,3 @@ class _Clock:
             self._offset_ns = counted_ns - stamp_ns
         self._last_ns = stamp_ns + self._offset_ns
         return self._last_ns
-
-
-def _to_frame(picture: av.VideoFrame, captured_ns: int, damaged: bool) -> Frame:
-    name = picture.format.name
-    colors = YuvColors(
-        _WEIGHTS_BY_COLORSPACE.get(picture.colorspace, YuvColors().red_blue_weights),
-        full_range=picture.color_range == _FULL_RANGE or name.startswith("yuvj"),
-    )
-    orientation = _orientation(picture)
-    pixel_format = _DIRECT_FORMATS.get(name.replace("yuvj", "yuv"))
-    # Turning an odd-sized picture would move its chroma against its luma.
-    if pixel_format is None or picture.width % 2 or picture.height % 2:
-        pixel_format = PixelFormat.BGR
-        picture = picture.reformat(format="bgr24")
-    planes = []
-    shapes = pixel_format.plane_shapes((picture.width, picture.height))
-    for plane, shape in zip(picture.planes, shapes, strict=True):
-        pixels = np.ndarray(
-            shape, np.uint8, cast(bytes, plane), strides=(plane.line_size, shape[2], 1)
-        )
-        planes.append(_turned(pixels, orientation))
-    return Frame(tuple(planes), pixel_format, colors, captured_ns, damaged)
-
-
-def _orientation(picture: av.VideoFrame) -> tuple[int, int, int, int]:
-    """a, b, c, d of the display matrix, which shows (x, y) at (a x + c y, b x + d y)."""
-    matrix = picture.side_data.get("DISPLAYMATRIX")
-    if matrix is None:
-        return 1, 0, 0, 1
-    a, b, c, d = np.frombuffer(bytes(matrix), np.int32)[[0, 1, 3, 4]].tolist()
-    return a, b, c, d
-
-
-def _turned(pixels: Image, orientation: tuple[int, int, int, int]) -> Image:
-    a, b, c, d = orientation
-    if abs(b) > abs(a):
-        pixels, a, d = pixels.transpose(1, 0, 2), c, b
-    elif a > 0 and d > 0:
-        return pixels
-    return np.ascontiguousarray(pixels[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1])

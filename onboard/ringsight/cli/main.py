@@ -5,15 +5,21 @@ import logging
 import os
 import signal
 import sys
+import traceback
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 from typing import NoReturn
 
 from ringsight.errors import RingsightError
 
 _COMMANDS = (
+    "run",
+    "check",
+    "bench",
     "replay",
     "watch",
+    "keys",
     "export",
     "check-gpu",
 )
@@ -35,14 +41,19 @@ class _StandardError(logging.Handler):
         kind = "warning: " if record.levelno >= logging.WARNING else ""
         line = f"ringsight: {kind}{record.getMessage()}"
         if self._held is None or getattr(record, "before_wait", False):
-            print(line, file=sys.stderr)
+            _tell(line)
         else:
             self._held.append(line)
 
     def release_notes(self) -> None:
-        for line in self._held or ():
-            print(line, file=sys.stderr)
-        self._held = None
+        held, self._held = self._held, None
+        for line in held or ():
+            _tell(line)
+
+
+def _tell(line: str) -> None:
+    with suppress(OSError):  # a log on a full disk must not end a flight
+        sys.stderr.write(f"{line}\n")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -63,6 +74,22 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for stop in (signal.SIGTERM, signal.SIGHUP):  # so that drafts are removed
         if signal.getsignal(stop) is signal.SIG_DFL:
             signal.signal(stop, signal.default_int_handler)
+    if not getattr(options, "leaves_threads", False):
+        return _run(options)
+    # Python's own exit would wait for, or crash in, threads that are in native code.
+    status = 1
+    try:
+        status = _run(options)
+    except Exception:
+        notes.release_notes()
+        traceback.print_exc()
+    finally:
+        with suppress(OSError):
+            sys.stdout.flush()
+        os._exit(status)
+
+
+def _run(options: argparse.Namespace) -> int:
     try:
         options.run(options)
     except BrokenPipeError:  # as after `| head`
@@ -74,7 +101,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _fail(str(error))
     except OSError as error:
         return _fail(f"{error}; check the path, its permissions and the free disk space")
-    notes.release_notes()
+    options.release_notes()
     return 0
 
 

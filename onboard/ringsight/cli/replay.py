@@ -1,53 +1,39 @@
-"""Run a video, an image or a folder of images through the flight pipeline."""
+"""Run a video, images or a recording through the flight pipeline."""
 
 import argparse
 import logging
 import os
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ringsight.cli.options import add_camera_options, add_input_size
+from ringsight.cli.options import add_camera_options
+from ringsight.cli.settings import add_network_options, configured
 from ringsight.errors import ConfigError
 
 if TYPE_CHECKING:
-    from ringsight.service.replay import ReplayJob
+    from ringsight.replay.job import Summary
 
 _log = logging.getLogger(__name__)
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("input", type=Path, metavar="INPUT")
-    parser.add_argument("--config", type=Path, metavar="F", help="TOML; options override it")
-    parser.add_argument(
-        "--camera", metavar="NAME", help="the camera's name, or which of a config's"
-    )
+    add = parser.add_argument
+    add("input", type=Path, metavar="INPUT")
+    add("--config", type=Path, metavar="F", help="TOML; options override it")
+    add("--camera", metavar="NAME", help="the camera's name, or which of several")
+    add("--republish", action="store_true", help="take a recording's messages, not its frames")
     add_camera_options(parser)
-
-    group = parser.add_argument_group("detector")
-    add = group.add_argument
-    add(
-        "--detector",
-        dest="model",
-        type=Path,
-        metavar="MODEL",
-        help="YOLO-seg .onnx, .engine or .pt",
-    )
-    add_input_size(group)
-    add("--classes", type=_names, metavar="A,B", help="report only these")
-    add("--score-threshold", type=float, metavar="S", help="from 0 to 1 (0.25)")
-    add("--backend", choices=["auto", "tensorrt", "cuda", "cpu"])
-    add("--precision", choices=["fp16", "fp32"], help="of a TensorRT engine built here (fp16)")
+    add_network_options(parser)
 
     add = parser.add_argument_group("output").add_argument
     add("--jsonl", type=Path, metavar="F", help="one JSON object a frame; - for standard output")
     add("--video", type=Path, metavar="F", help="an annotated .mp4, .mkv or .mov")
     add("--publish", metavar="ENDPOINT", help="send messages, as on tcp://127.0.0.1:5590")
+    add("--open", action="store_const", const=True, help="let anyone on the network subscribe")
     add("--realtime", action="store_true", help="take no frame before its time")
-
-
-def _names(text: str) -> list[str]:
-    return [name.strip() for name in text.split(",") if name.strip()]
 
 
 def _is_standard_output(path: Path | None) -> bool:
@@ -57,33 +43,47 @@ def _is_standard_output(path: Path | None) -> bool:
     return os.path.samestat(path.stat(), os.fstat(1))
 
 
-def _job(options: argparse.Namespace) -> "ReplayJob":
-    from ringsight.service.config import CameraConfig, Config, load_config, overridden
-    from ringsight.service.replay import STANDARD_OUTPUT, ReplayJob
+def _chosen(asked: str | None, names: list[str], holder: Path) -> str:
+    if asked in names or (len(names) == 1 and not asked):
+        return asked or names[0]
+    raise ConfigError(f"{holder} has {', '.join(names)}; choose one with --camera")
 
-    config = load_config(options.config) if options.config else Config()
-    cameras = config.cameras or {options.camera or "camera": CameraConfig()}
-    name = options.camera or next(iter(cameras))
-    if name not in cameras or (len(cameras) > 1 and not options.camera):
-        raise ConfigError(f"{options.config} has {', '.join(cameras)}; choose one with --camera")
-    return ReplayJob(
+
+def _plan(options: argparse.Namespace) -> "Callable[[Callable[[int, int | None], None]], Summary]":
+    from ringsight.recording.reader import find_recording
+    from ringsight.replay.job import STANDARD_OUTPUT, ReplayJob
+    from ringsight.replay.republish import republish
+    from ringsight.replay.rerun import rerun
+    from ringsight.service.config import CameraConfig, overridden
+
+    config, recording, name = configured(options), find_recording(options.input), options.camera
+    if options.republish and not recording:
+        raise ConfigError(f"{options.input} is no recording; leave out --republish")
+    only_messages = recording and (options.republish or not config.has_model)
+    if recording and (name or not only_messages):
+        lone = next(iter(config.cameras)) if len(config.cameras) == 1 else None
+        name = _chosen(name or lone, recording.cameras(), options.input)
+    if config.cameras and not only_messages:
+        name = _chosen(name, list(config.cameras), options.config)
+    camera = overridden(config.cameras.get(name, CameraConfig()), vars(options))
+    cameras = {} if only_messages and not name else {name or "camera": camera}
+    job = ReplayJob(
         footage=options.input,
-        camera_name=name,
-        camera=overridden(cameras[name], vars(options)),
-        detector=overridden(config.detector, vars(options)),
+        config=config.model_copy(update={"cameras": cameras}),
         config_file=options.config,
         jsonl=STANDARD_OUTPUT if _is_standard_output(options.jsonl) else options.jsonl,
         video=options.video,
         endpoint=options.publish,
         realtime=options.realtime,
     )
+    return (
+        partial(republish, job, recording) if recording and only_messages else partial(rerun, job)
+    )
 
 
 def run(options: argparse.Namespace) -> None:
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
-
-    from ringsight.service.replay import replay
 
     progress = Progress(
         *Progress.get_default_columns(),
@@ -100,7 +100,7 @@ def run(options: argparse.Namespace) -> None:
         progress.update(task, completed=done, total=total)
 
     with progress:
-        summary = replay(_job(options), show)
+        summary = _plan(options)(show)
     frames = summary.statuses.total()
     statuses, labels = (
         ", ".join(f"{count} {name}" for name, count in counts.most_common())

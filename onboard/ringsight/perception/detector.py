@@ -38,23 +38,23 @@ class Filters:
     max_detections: int = 1000
 
 
+def class_ids(model: Model, labels: tuple[str, ...], names: Sequence[str]) -> list[int]:
+    for name in names:
+        if not (name in labels if labels else name.isdecimal()):
+            known = get_close_matches(name.lower(), labels) or labels[:12]
+            raise ConfigError(f"{model.shown_as} has no class {name!r}; it has {', '.join(known)}")
+    return [labels.index(name) if labels else int(name) for name in names]
+
+
 class Detector:
     def __init__(self, model: Model, engine: Engine, filters: Filters) -> None:
         self.model, self.engine, self._filters = model, engine, filters
         self._head = Head.of(model, engine.outputs)
         self.labels = self._head.labels
         self.size_px: Size = (engine.input.shape[3], engine.input.shape[2])
-        self._wanted_ids = [self._class_id(name) for name in filters.classes]
+        self._wanted_ids = class_ids(model, self.labels, filters.classes)
         kind = CudaNetwork if engine.device == "cuda" else CpuNetwork
         self._network: Network = kind(engine, self._head, filters.score_threshold)
-
-    def _class_id(self, name: str) -> int:
-        if name in self.labels:
-            return self.labels.index(name)
-        if not self.labels and name.isdecimal():
-            return int(name)
-        known = get_close_matches(name.lower(), self.labels) or self.labels[:12]
-        raise ConfigError(f"{self.model.shown_as} has no class {name!r}; it has {', '.join(known)}")
 
     def look_through(self, layout: Layout) -> None:
         self.layout = layout

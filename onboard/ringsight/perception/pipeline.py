@@ -18,6 +18,7 @@ class Status(Enum):
     INFERENCE_FAILED = auto()
     BLIND = auto()
     DAMAGED = auto()
+    FROZEN = auto()
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +39,8 @@ class Pipeline:
         if frame.damaged:
             return Result(Status.DAMAGED)
         self.follow(frame)
+        if frame.frozen:
+            return Result(Status.BLIND if self._blank_check.is_blank(frame) else Status.FROZEN)
         try:
             detections, truncated = self.detector.detect(frame, self.watch)
         except InvalidOutput:

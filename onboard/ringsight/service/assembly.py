@@ -1,23 +1,17 @@
-"""From a configuration to a pipeline."""
+"""From a camera's configuration to its parts."""
 
 import logging
 
 import cv2
 
-from ringsight.arrays import Size
-from ringsight.capture.frame import Frame
 from ringsight.capture.images import read_image
-from ringsight.compute.cpu_sampler import unfold_once
+from ringsight.capture.source import Kind, Source
 from ringsight.errors import ConfigError
+from ringsight.files import sha256_of
 from ringsight.geometry.mounts import Mount
 from ringsight.lensfiles.load import load_lens
-from ringsight.perception.backends import open_engine
-from ringsight.perception.checkpoints import load_model
-from ringsight.perception.detector import Detector
-from ringsight.perception.model import Model
-from ringsight.perception.pipeline import Pipeline
-from ringsight.service.config import CameraConfig, DetectorConfig
-from ringsight.views.planner import Planner, ViewChoice
+from ringsight.service.config import CameraConfig
+from ringsight.views.planner import ViewChoice
 from ringsight.views.rig import Rig
 from ringsight.views.tiles import Tile
 
@@ -48,38 +42,29 @@ def build_rig(config: CameraConfig) -> Rig:
     )
 
 
-def input_size(
-    model: Model, planner: Planner, config: DetectorConfig, *, nominal: bool = False
-) -> Size:
-    natural = model.nominal_size
-    if not (model.is_engine or nominal):
-        natural = planner.natural_size(max(natural), model.stride)
-    return model.check_size(config.input_size or model.fixed_size or natural)
+def lens_hash(config: CameraConfig) -> str:
+    return sha256_of(config.lens) if config.lens else ""
 
 
-def build_pipeline(
-    rig: Rig, config: DetectorConfig, first: Frame, *, sizes_vary: bool = False
-) -> Pipeline:
-    """The first frame settles the input size, and is what a new engine is checked on."""
-    if config.model is None:
-        raise ConfigError("there is no model; pass --detector, or set model under [detector]")
-    planner = rig.planner_for(first)
-    model = load_model(config.model)
-    size_px = input_size(model, planner, config, nominal=sizes_vary and rig.lens is None)
-    engine = open_engine(
-        model,
-        size_px,
-        config.backend,
-        config.precision,
-        pictures=lambda size_px: [unfold_once(first, planner.layout(size_px))],
-        least_score=config.score_threshold,
+def build_source(name: str, config: CameraConfig, rig: Rig) -> Source:
+    if not config.source:
+        raise ConfigError(f'camera {name} has no source; add one such as source = "/dev/video0"')
+    source = Source(
+        text=config.source,
+        size_px=config.size,
+        fps=config.fps,
+        format=config.format,
+        calibrated_px=rig.lens.size_px if rig.lens else None,
+        trust_stamps=config.timestamps == "source",
+        rtsp_transport=config.rtsp_transport,
+        delay_s=config.delay_s,
+        stall_s=config.stall_s,
+        detect_frozen=config.detect_frozen,
     )
-    pipeline = Pipeline(rig, Detector(model, engine, config.filters))
-    if config.input_size not in (None, pipeline.detector.size_px):
-        raise ConfigError(f"{config.model} was built for another size; leave out the input size")
-    pipeline.follow(first)
-    kinds = " + ".join(view.kind for view in pipeline.detector.layout.views)
-    _log.info("running on %s, at %dx%d: %s", engine.name, *pipeline.detector.size_px, kinds)
-    if rig.lens is not None:
-        _log.info("bearings are for a camera with %s", rig.mount)
-    return pipeline
+    mode_keys = {Kind.V4L2: (), Kind.CSI: ("format",)}.get(source.kind, ("size", "fps", "format"))
+    for key in mode_keys:
+        if getattr(config, key):
+            raise ConfigError(
+                f"camera {name}: a {source.kind.value} source has no {key}; remove it"
+            )
+    return source

@@ -19,12 +19,14 @@ from pydantic import (
 )
 
 from ringsight.arrays import Size
+from ringsight.capture.source import FormatName, Kind, kind_of
 from ringsight.errors import ConfigError, first_line
 from ringsight.files import read_text
 from ringsight.geometry.mounts import NAMED_PITCH_DEG
 from ringsight.perception.backends import Backend, Precision
 from ringsight.perception.detector import Filters
 from ringsight.views.planner import ViewName
+from ringsight.wire.access import Access
 from ringsight.wire.framing import DEFAULT_ENDPOINT
 
 
@@ -41,6 +43,17 @@ def _beside_config(path: Path, info: ValidationInfo) -> Path:
     return folder / path.expanduser()
 
 
+def _source_beside_config(source: str, info: ValidationInfo) -> str:
+    source = source.strip()
+    is_file = source and kind_of(source) is Kind.FILE
+    return str(_beside_config(Path(source), info)) if is_file else source
+
+
+def _endpoint_beside_config(endpoint: str, info: ValidationInfo) -> str:
+    path = re.fullmatch(r"ipc://([^@*].*)", endpoint)
+    return f"ipc://{_beside_config(Path(path[1]), info)}" if path else endpoint
+
+
 def _named_mount(mount: object) -> object:
     if isinstance(mount, str) and mount not in NAMED_PITCH_DEG:
         raise ValueError("use forward, down, up, or a table of yaw_deg, pitch_deg and roll_deg")
@@ -54,6 +67,8 @@ def _rising(angles: tuple[float, float]) -> tuple[float, float]:
 
 
 FilePath = Annotated[Path, AfterValidator(_beside_config)]
+TextSize = Annotated[Size, BeforeValidator(_parse_size)]
+Rate = Annotated[float, Field(gt=0, le=1000)]
 TileAngle = Annotated[float, Field(ge=1, le=150)]
 _FILTERS = Filters()
 
@@ -82,7 +97,15 @@ class TileConfig(Angles):
 
 
 class CameraConfig(_Section):
-    source: str | None = None
+    source: Annotated[str, AfterValidator(_source_beside_config)] | None = None
+    size: TextSize | None = None
+    fps: Rate | None = None
+    format: FormatName | None = None
+    rtsp_transport: Literal["tcp", "udp"] = "tcp"
+    timestamps: Literal["source", "arrival"] = "source"
+    delay_s: float = Field(default=0, ge=0, le=5)
+    stall_s: float = Field(default=0.5, ge=0.05, le=60)
+    detect_frozen: bool = True
     lens: FilePath | None = None
     lens_camera: str | None = None
     lens_model: Literal["fisheye", "pinhole"] | None = None
@@ -96,13 +119,14 @@ class CameraConfig(_Section):
 
 class DetectorConfig(_Section):
     model: FilePath | None = None
-    input_size: Annotated[Size, BeforeValidator(_parse_size)] | None = None
+    input_size: TextSize | None = None
     classes: list[str] = []
     score_threshold: float = Field(default=_FILTERS.score_threshold, gt=0, lt=1)
     iou_threshold: float = Field(default=_FILTERS.iou_threshold, gt=0, le=1)
     max_detections: int = Field(default=_FILTERS.max_detections, ge=1, le=10_000)
     backend: Backend = "auto"
     precision: Precision = "fp16"
+    max_rate_hz: Rate | None = None
 
     @property
     def filters(self) -> Filters:
@@ -110,7 +134,23 @@ class DetectorConfig(_Section):
 
 
 class PublishConfig(_Section):
-    endpoint: str = DEFAULT_ENDPOINT
+    endpoint: Annotated[str, AfterValidator(_endpoint_beside_config)] = DEFAULT_ENDPOINT
+    secret_key: FilePath | None = None
+    allowed_clients: list[FilePath] = []
+    open: bool = False
+
+    @property
+    def access(self) -> Access:
+        return Access(self.secret_key, self.allowed_clients, self.open)
+
+
+class RecordConfig(_Section):
+    folder: FilePath
+    frames: bool = False
+    jpeg_quality: int = Field(default=90, ge=10, le=100)
+    max_mb: float = Field(default=10_000, gt=0)
+    file_mb: float = Field(default=250, gt=0)
+    when_full: Literal["stop", "delete_oldest"] = "stop"
 
 
 class Config(_Section):
@@ -118,6 +158,22 @@ class Config(_Section):
     cameras: dict[Annotated[str, Field(pattern=r"^[\w.-]{1,64}$")], CameraConfig] = {}
     detector: DetectorConfig = DetectorConfig()
     publish: PublishConfig = PublishConfig()
+    record: RecordConfig | None = None
+
+    @property
+    def has_model(self) -> bool:
+        return self.detector.model is not None
+
+    @property
+    def files(self) -> list[Path]:
+        """The inputs that it names."""
+        named = [self.detector.model, self.publish.secret_key, *self.publish.allowed_clients]
+        named += [path for camera in self.cameras.values() for path in (camera.lens, camera.mask)]
+        return [path for path in named if path]
+
+    def require_cameras(self) -> None:
+        if not self.cameras:
+            raise ConfigError("the config has no camera; add a table such as [cameras.belly]")
 
 
 def load_config(path: Path) -> Config:

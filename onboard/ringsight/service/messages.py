@@ -4,16 +4,24 @@ import numpy as np
 
 from ringsight.capture.frame import Frame
 from ringsight.perception.detections import Detections
-from ringsight.perception.detector import Detector
-from ringsight.perception.pipeline import Result
+from ringsight.perception.pipeline import Result, Status
+from ringsight.views.layout import Layout
 from ringsight.wire import ringsight_pb2 as pb
+
+
+def header_for(frame: Frame, status: Status) -> pb.Header:
+    return pb.Header(
+        status=f"STATUS_{status.name}",
+        captured_ns=frame.captured_ns,
+        time_source=f"TIME_SOURCE_{frame.time_source.name}",
+    )
 
 
 def detection_list(
     camera: str, index: int, frame: Frame, result: Result, labels: tuple[str, ...]
 ) -> pb.DetectionList:
     message = pb.DetectionList(
-        header=pb.Header(status=f"STATUS_{result.status.name}", captured_ns=frame.captured_ns),
+        header=header_for(frame, result.status),
         camera=camera,
         frame=index,
         image_width=frame.size_px[0],
@@ -53,8 +61,7 @@ def _add_detections(message: pb.DetectionList, found: Detections, labels: tuple[
             one.mask.bearings = rays[points[i] : points[i + 1]].tobytes()
 
 
-def info(camera: str, lens_sha256: str, detector: Detector) -> pb.Info:
-    layout = detector.layout
+def views_of(layout: Layout) -> list[pb.View]:
     views = []
     for view in layout.views:
         rect = view.rect
@@ -66,10 +73,4 @@ def info(camera: str, lens_sha256: str, detector: Detector) -> pb.Info:
                 bearing=[] if bearings is None else bearings[np.isfinite(bearings)].tolist(),
             )
         )
-    return pb.Info(
-        header=pb.Header(status=pb.STATUS_OK),
-        backend=detector.engine.name,
-        model_sha256=detector.model.sha256,
-        labels=detector.labels,
-        cameras=[pb.CameraInfo(name=camera, lens_sha256=lens_sha256, views=views)],
-    )
+    return views

@@ -1,4 +1,4 @@
-"""Tells a covered, fogged or saturated picture from an empty scene."""
+"""Tells a covered, fogged or saturated picture from an empty scene, however dim."""
 
 from dataclasses import replace
 
@@ -8,21 +8,40 @@ from ringsight.capture.frame import Frame
 from ringsight.geometry.lens import pixel_grid
 from ringsight.views.camera import Camera
 
-_SAMPLES_A_SIDE = 96
-_BLANK_SPREAD = 6  # grey levels: a covered sensor's noise
+_PATCHES_A_SIDE, _PATCH_SIDE = 32, 4  # a patch's mean has a quarter of a sample's noise
+_BLANK_SPREAD = 5  # grey levels between patches
+_MOST_NOISE = 12  # grey levels; more is texture
+_LEAST_DETAIL = 8  # times the noise: a lone sample that stands out so far shows something
+_HOT_PIXELS = 2
+_SATURATED_LEVEL, _SATURATED_SHARE = 248, 0.95
 _RIM_SHARE = 0.08  # of the lit field: the picture fades into the barrel there
 
 
 class BlankCheck:
     def __init__(self, camera: Camera) -> None:
-        spacing = (np.array(camera.size_px) - 1) / (_SAMPLES_A_SIDE - 1)
-        pixels = np.rint(pixel_grid((_SAMPLES_A_SIDE, _SAMPLES_A_SIDE)) * spacing)
+        side = _PATCHES_A_SIDE * _PATCH_SIDE
+        pixels = np.rint(pixel_grid((side, side)) * (np.array(camera.size_px) - 1) / (side - 1))
         low, high = camera.lit_rad
         rim = _RIM_SHARE * (high - low)
         inner = replace(camera, lit_rad=(low + rim * (low > 0), high - rim))
         seen = inner.sees(pixels, camera.bearings_of(pixels) if camera.lens else None)
-        self._columns, self._rows = pixels[seen].astype(np.intp).T
+        # Patches are runs of neighbours, not squares, so that they also fill a narrow ring.
+        rows, columns = np.nonzero(seen)
+        order = np.lexsort((columns // _PATCH_SIDE, rows // _PATCH_SIDE))
+        order = order[: len(order) - len(order) % _PATCH_SIDE**2].reshape(-1, _PATCH_SIDE**2)
+        chosen = pixels[rows[order], columns[order]].astype(np.intp)
+        self._columns, self._rows = chosen[..., 0], chosen[..., 1]
 
     def is_blank(self, frame: Frame) -> bool:
         levels = frame.brightness_at(self._rows, self._columns)
-        return bool(levels.size and np.ptp(levels) <= _BLANK_SPREAD)
+        if not levels.size:
+            return False
+        if np.mean(levels >= _SATURATED_LEVEL) >= _SATURATED_SHARE:
+            return True
+        means = levels.mean(axis=1)
+        if np.ptp(means) > 2 * _MOST_NOISE:
+            return False
+        noise = float(np.median(levels.std(axis=1, ddof=1)))
+        details = np.abs(levels - np.median(means)) > max(_BLANK_SPREAD + 1, _LEAST_DETAIL * noise)
+        is_even = np.ptp(means) <= max(_BLANK_SPREAD, 2 * noise)
+        return bool(noise <= _MOST_NOISE and is_even and details.sum() <= _HOT_PIXELS)

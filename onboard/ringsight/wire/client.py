@@ -2,66 +2,39 @@
 
 from __future__ import annotations
 
-import math
 import time
-from typing import TypeVar
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import zmq
-from google.protobuf.message import DecodeError
 
 from ringsight.errors import ConfigError, Unavailable
 from ringsight.wire import ringsight_pb2 as pb
+from ringsight.wire.clocks import Clocks
 from ringsight.wire.framing import (
     DEFAULT_ENDPOINT,
     DETECTIONS_PREFIX,
+    HEALTH_TOPIC,
     INFO_TOPIC,
-    SCHEMA_VERSION,
-    clock_id,
-    payload_of,
     prefix_of,
 )
-from ringsight.wire.results import Seen
+from ringsight.wire.keys import KeyPath
+from ringsight.wire.results import ResultMessage, Seen, status_name
+from ringsight.wire.sockets import Link, M, milliseconds, parse
 
-_Message = TypeVar("_Message", pb.DetectionList, pb.Info)
-_MAX_MESSAGE_BYTES = 256 << 20
-
-
-def subscribe(
-    context: zmq.SyncContext, endpoint: str, prefix: bytes, *, newest_only: bool
-) -> zmq.SyncSocket:
-    socket = context.socket(zmq.SUB)
-    socket.setsockopt(zmq.CONFLATE, newest_only)  # has no effect once connected
-    socket.setsockopt(zmq.LINGER, 0)
-    socket.setsockopt(zmq.MAXMSGSIZE, _MAX_MESSAGE_BYTES)
-    socket.setsockopt(zmq.SUBSCRIBE, prefix)
-    try:
-        socket.connect(endpoint)
-    except zmq.ZMQError:
-        socket.close()
-        raise ConfigError(f"{endpoint!r} is no endpoint; write it as {DEFAULT_ENDPOINT}") from None
-    return socket
+_Result = TypeVar("_Result")
+_MAX_HEALTH_AGE_S = 1.0
+_LONGEST_WAIT_S = 0.25  # between two looks at the other clock
 
 
-def parse(frame: bytes, kind: type[_Message]) -> _Message:
-    try:
-        message = kind.FromString(payload_of(frame))
-    except DecodeError:
-        raise Unavailable("incompatible", "the message is not Ringsight's") from None
-    if message.header.schema_version != SCHEMA_VERSION:
-        versions = f"schema {message.header.schema_version}, not {SCHEMA_VERSION}"
-        raise Unavailable("incompatible", f"the publisher uses {versions}")
-    return message
-
-
-def age_s(header: pb.Header) -> float | None:
-    """None if the times are another machine's."""
-    return (
-        (time.monotonic_ns() - header.captured_ns) / 1e9 if header.clock_id == clock_id() else None
-    )
-
-
-def _milliseconds(wait_s: float) -> int:
-    return math.ceil(1000 * min(max(wait_s, 0), 3600))
+@dataclass
+class _Topic:
+    name: str
+    socket: zmq.SyncSocket  # its own: conflation keeps one message a socket, whatever the topic
+    newest: bytes | None = None
+    message: Any = None  # `newest`, parsed
+    returned: Any = None  # what the caller got for it
 
 
 class Client:
@@ -73,14 +46,15 @@ class Client:
         *,
         max_age_s: float = 0.15,
         allow_replay: bool = False,
+        server_key: KeyPath | None = None,
+        secret_key: KeyPath | None = None,
     ) -> None:
         if not max_age_s > 0:
             raise ValueError("max_age_s must be positive")
-        self._endpoint, self._max_age_s, self._allow_replay = endpoint, max_age_s, allow_replay
-        self._context = zmq.Context()
-        self._sockets: dict[str, zmq.SyncSocket] = {}
-        self._newest: dict[str, bytes] = {}
-        self._returned: dict[str, Seen] = {}
+        self._max_age_s, self._allow_replay = max_age_s, allow_replay
+        self._link = Link(endpoint, server_key, secret_key)
+        self._clocks = Clocks(self._link)
+        self._topics: dict[str, _Topic] = {}
         try:
             self._subscribe(INFO_TOPIC).close()  # so that a mistyped endpoint fails here
         except ConfigError:
@@ -92,68 +66,88 @@ class Client:
 
         The same result is returned again while it is the newest and still fresh.
         """
-        return self._wait(camera, timeout_s, repeat=True)
+        return self._wait(DETECTIONS_PREFIX + camera, timeout_s, self._seen)
 
     def next(self, camera: str, timeout_s: float) -> Seen:
         """As `latest`, but never a result that this client has returned before."""
-        return self._wait(camera, timeout_s, repeat=False)
+
+        def unseen(topic: _Topic) -> Seen:
+            if topic.returned:
+                raise Unavailable("absent", f"no new result from {camera}")
+            return self._seen(topic)
+
+        return self._wait(DETECTIONS_PREFIX + camera, timeout_s, unseen)
+
+    def health(self, timeout_s: float = 1.0) -> pb.Health:
+        """The newest report, good or bad, if it is live and under a second old."""
+        return self._wait(
+            HEALTH_TOPIC,
+            timeout_s,
+            lambda topic: self._fresh(topic, pb.Health, _MAX_HEALTH_AGE_S)[0],
+        )
 
     def info(self, timeout_s: float = 2.0) -> pb.Info:
         """Waits for the publisher's next list of classes, cameras, views and hashes."""
         with self._subscribe(INFO_TOPIC) as socket:
-            if not socket.poll(_milliseconds(timeout_s)):
-                raise Unavailable("absent", f"no info from {self._endpoint}")
+            if not socket.poll(milliseconds(timeout_s)):
+                raise Unavailable("absent", f"no info from {self._link.endpoint}")
             return parse(socket.recv(), pb.Info)
 
     def _subscribe(self, topic: str) -> zmq.SyncSocket:
-        return subscribe(self._context, self._endpoint, prefix_of(topic), newest_only=True)
+        return self._link.subscribe(prefix_of(topic), newest_only=True)
 
-    def _wait(self, camera: str, timeout_s: float, *, repeat: bool) -> Seen:
-        topic = DETECTIONS_PREFIX + camera
+    def _wait(self, name: str, timeout_s: float, judge: Callable[[_Topic], _Result]) -> _Result:
+        if name not in self._topics:
+            self._topics[name] = _Topic(name, self._subscribe(name))
+        topic = self._topics[name]
         deadline_s = time.monotonic() + timeout_s
-        wait_s = 0.0
         while True:
-            if self._receive(topic, wait_s):
-                self._returned.pop(topic, None)
+            if topic.socket.poll(0):
+                topic.newest, topic.message, topic.returned = topic.socket.recv(), None, None
+            self._clocks.update()
             try:
-                if topic in self._returned and not repeat:
-                    raise Unavailable("absent", f"no new result from {camera}")
-                self._returned[topic] = self._judge(topic)
-                return self._returned[topic]
+                return judge(topic)
             except Unavailable:
                 wait_s = deadline_s - time.monotonic()
                 if not wait_s > 0:
                     raise
+            sockets = [(one, zmq.POLLIN) for one in (topic.socket, self._clocks.socket) if one]
+            zmq.zmq_poll(sockets, milliseconds(min(wait_s, _LONGEST_WAIT_S)))
 
-    def _receive(self, topic: str, wait_s: float) -> bool:
-        if topic not in self._sockets:  # conflation keeps one message a socket, whatever its topic
-            self._sockets[topic] = self._subscribe(topic)
-        if not self._sockets[topic].poll(_milliseconds(wait_s)):
-            return False
-        self._newest[topic] = self._sockets[topic].recv()
-        return True
-
-    def _judge(self, topic: str) -> Seen:
-        if topic not in self._newest:
-            raise Unavailable("absent", f"nothing on {topic} from {self._endpoint}")
-        message = parse(self._newest[topic], pb.DetectionList)
-        seen = self._returned.get(topic) or Seen.from_message(message)
-        if seen.replay and not self._allow_replay:
-            raise Unavailable("replay", "the result is not live; pass allow_replay=True to use it")
-        age = age_s(message.header)
-        if age is None:
-            raise Unavailable("foreign_clock", "the publisher is another machine: ages are unknown")
-        if not 0 <= age <= self._max_age_s:
-            raise Unavailable("stale", f"the newest result from {seen.camera} is {age:.3f} s old")
-        if seen.status != "ok":
-            raise Unavailable(seen.status, f"{seen.camera} has no result for its newest frame")
+    def _seen(self, topic: _Topic) -> Seen:
+        message, captured_ns = self._fresh(topic, pb.DetectionList, self._max_age_s)
+        _require_ok(message)
+        seen: Seen = topic.returned or Seen.from_message(message, captured_ns)
+        topic.returned = seen
         return seen
 
+    def _fresh(self, topic: _Topic, kind: type[M], max_age_s: float) -> tuple[M, int]:
+        """The newest message, and its capture time on this machine's clock."""
+        if topic.newest is None:
+            raise Unavailable("absent", f"nothing on {topic.name} from {self._link.endpoint}")
+        if topic.message is None:
+            topic.message = parse(topic.newest, kind)
+        header = topic.message.header
+        if header.origin != pb.ORIGIN_LIVE and not self._allow_replay:
+            raise Unavailable("replay", "the result is not live; pass allow_replay=True to use it")
+        captured_ns = self._clocks.local_ns(header)
+        if captured_ns is None:
+            raise Unavailable("foreign_clock", "the other machine has not told its time yet")
+        age_s = (time.monotonic_ns() - captured_ns) / 1e9
+        if not 0 <= age_s <= max_age_s:
+            raise Unavailable("stale", f"the newest message on {topic.name} is {age_s:.3f} s old")
+        return topic.message, captured_ns
+
     def close(self) -> None:
-        self._context.destroy()
+        self._link.close()
 
     def __enter__(self) -> Client:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _require_ok(message: ResultMessage) -> None:
+    if message.header.status != pb.STATUS_OK:
+        raise Unavailable(status_name(message.header.status), f"{message.camera} has no result")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,7 +14,18 @@ from ringsight.arrays import Bools, Floats, Size
 from ringsight.geometry.outlines import rasterize, split_rings
 from ringsight.wire import ringsight_pb2 as pb
 
+ResultMessage = pb.DetectionList | pb.LabelMap
+
 _STATUS_NAMES = {value: name.removeprefix("STATUS_").lower() for name, value in pb.Status.items()}
+_TIME_SOURCE_NAMES = {value: name.split("_")[-1].lower() for name, value in pb.TimeSource.items()}
+
+
+def status_name(status: int) -> str:
+    return _STATUS_NAMES.get(status, "unknown")
+
+
+def time_source_name(source: int) -> str:
+    return _TIME_SOURCE_NAMES.get(source, "unknown")
 
 
 class Mask:
@@ -93,6 +105,7 @@ class Seen:
     frame: int
     status: str
     captured_ns: int
+    time_source: str
     run_id: str
     sequence: int
     replay: bool
@@ -106,13 +119,15 @@ class Seen:
         return (time.monotonic_ns() - self.captured_ns) / 1e9
 
     @classmethod
-    def from_message(cls, message: pb.DetectionList) -> Seen:
+    def from_message(cls, message: pb.DetectionList, captured_ns: int | None = None) -> Seen:
+        """`captured_ns` replaces another machine's time."""
         header, size_px = message.header, (message.image_width, message.image_height)
         return cls(
             camera=message.camera,
             frame=message.frame,
-            status=_STATUS_NAMES.get(header.status, "unknown"),
-            captured_ns=header.captured_ns,
+            status=status_name(header.status),
+            captured_ns=header.captured_ns if captured_ns is None else captured_ns,
+            time_source=time_source_name(header.time_source),
             run_id=header.run_id,
             sequence=header.sequence,
             replay=header.origin != pb.ORIGIN_LIVE,
@@ -144,3 +159,18 @@ class Seen:
             "truncated": self.truncated,
             "detections": [detection.as_json() for detection in self.detections],
         }
+
+
+def frame_status(results: Sequence[ResultMessage]) -> str:
+    """Of one frame's results: ok only if each is."""
+    statuses = (message.header.status for message in results)
+    return status_name(next((one for one in statuses if one != pb.STATUS_OK), pb.STATUS_OK))
+
+
+def frame_json(results: Sequence[ResultMessage]) -> dict[str, Any]:
+    """One frame's results as one object."""
+    fields: dict[str, Any] = {}
+    for message in results:
+        if isinstance(message, pb.DetectionList):
+            fields |= Seen.from_message(message).as_json()
+    return fields | {"status": frame_status(results)}

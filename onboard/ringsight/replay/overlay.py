@@ -1,15 +1,17 @@
 """Draws results for people: the camera's image, and below it the views as the network gets them."""
 
+from collections.abc import Sequence
+
 import cv2
 import numpy as np
 
 from ringsight.arrays import Floats, Image
 from ringsight.capture.frame import Frame
 from ringsight.compute.cpu_sampler import CpuSampler
-from ringsight.perception.detector import Detector
 from ringsight.views.layout import Layout, UnfoldedView
-from ringsight.views.table import SamplingTable
-from ringsight.wire.results import Seen
+from ringsight.views.table import build_table
+from ringsight.wire import ringsight_pb2 as pb
+from ringsight.wire.results import ResultMessage, Seen
 
 _COLORS = cv2.cvtColor(
     np.array([[(class_id * 47 % 180 + 30) % 180, 200, 255] for class_id in range(180)], np.uint8)[
@@ -21,11 +23,15 @@ _SUBPIXEL_BITS = 3
 
 
 class Overlay:
-    def __init__(self, detector: Detector) -> None:
-        self._detector = detector
-        self._table: SamplingTable | None = None
+    def __init__(self) -> None:
+        self._layout: Layout | None = None
 
-    def draw(self, frame: Frame, seen: Seen) -> Image:
+    def draw(
+        self, frame: Frame, results: Sequence[ResultMessage], layouts: Sequence[Layout]
+    ) -> Image:
+        (message,), (layout,) = results, layouts
+        assert isinstance(message, pb.DetectionList)
+        seen = Seen.from_message(message)
         picture = frame.to_bgr()
         scale = max(0.4, max(frame.size_px) / 3000)
         for one in seen.detections:
@@ -34,7 +40,6 @@ class Overlay:
             _write(picture, f"{one.label} {one.score:.2f}", one.center_px, color, scale)
         if seen.status != "ok":
             _write(picture, seen.status.upper(), (10, 90 * scale), [0, 0, 255], 3 * scale)
-        layout = self._detector.layout
         if layout.is_raw:
             return picture
         views = self._draw_views(frame, seen, layout)
@@ -43,9 +48,8 @@ class Overlay:
         return np.vstack([picture, shrunk])
 
     def _draw_views(self, frame: Frame, seen: Seen, layout: Layout) -> Image:
-        if self._table is not self._detector.table:
-            self._table = self._detector.table
-            self._sampler = CpuSampler(self._table)
+        if layout is not self._layout:
+            self._layout, self._sampler = layout, CpuSampler(build_table(layout))
         picture = np.ascontiguousarray(self._sampler.unfold(frame))
         rings = [(one.class_id, ring) for one in seen.detections for ring in one.mask.ring_bearings]
         if not rings:

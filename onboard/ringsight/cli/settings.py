@@ -1,0 +1,42 @@
+"""A config file, with the command line's options laid over it."""
+
+import argparse
+import math
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ringsight.cli.options import add_input_size
+
+if TYPE_CHECKING:
+    from ringsight.service.config import Config
+
+
+def positive(text: str) -> float:
+    if not 0 < float(text) < math.inf:
+        raise ValueError(text)
+    return float(text)
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def add_network_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("networks")
+    add = group.add_argument
+    add("--detector", dest="model", type=Path, metavar="MODEL", help="YOLO-seg .onnx, .engine, .pt")
+    add_input_size(group)
+    add("--classes", type=_names, metavar="A,B", help="report only these")
+    add("--score-threshold", type=float, metavar="S", help="from 0 to 1 (0.25)")
+    add("--backend", choices=["auto", "tensorrt", "cuda", "cpu"])
+    add("--precision", choices=["fp16", "fp32"], help="of a TensorRT engine built here (fp16)")
+
+
+def configured(options: argparse.Namespace) -> "Config":
+    from ringsight.service.config import Config, load_config, overridden
+
+    config = load_config(options.config) if options.config else Config()
+    sections = {"detector": config.detector, "publish": config.publish}
+    return config.model_copy(
+        update={name: overridden(section, vars(options)) for name, section in sections.items()}
+    )

@@ -1,0 +1,144 @@
+"""Times each stage on this computer, one network and camera at a time, as fast as it goes."""
+
+import itertools
+import logging
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import partial
+
+import cv2
+import numpy as np
+
+from ringsight.arrays import Size
+from ringsight.capture.frame import Frame, PixelFormat
+from ringsight.capture.live import LiveCamera
+from ringsight.capture.source import FIRST_FRAME_S
+from ringsight.compute.cpu_sampler import CpuSampler
+from ringsight.geometry.radial import Equidistant
+from ringsight.perception.parity import synthetic_picture
+from ringsight.service.analysis import Analyser, Analysis
+from ringsight.service.assembly import build_rig, build_source
+from ringsight.service.config import CameraConfig
+from ringsight.service.meter import Meter
+from ringsight.stopwatch import Stopwatch
+from ringsight.views.rig import Rig
+from ringsight.views.table import build_table
+from ringsight.wire import ringsight_pb2 as pb
+from ringsight.wire.publisher import Publisher
+
+_log = logging.getLogger(__name__)
+
+_FRAMES = 8
+_WARM_UP_RUNS = 3
+_USUAL_SIDE_PX = 1280
+
+
+@dataclass(frozen=True)
+class Timing:
+    camera: str
+    frames: str  # where they came from
+    image_px: Size
+    network: pb.NetworkHealth
+
+
+def made_up_frame(size_px: Size) -> Frame:
+    """In a decoder's layout."""
+    planes = cv2.split(cv2.cvtColor(synthetic_picture(size_px), cv2.COLOR_BGR2YUV))
+    thinned = (planes[0], planes[1][::2, ::2], planes[2][::2, ::2])
+    return Frame(tuple(one[..., np.newaxis].copy() for one in thinned), PixelFormat.I420)
+
+
+def bench(
+    name: str, camera: CameraConfig | None, analyses: Sequence[Analysis], seconds: float
+) -> Iterator[Timing]:
+    """Without a camera, a 200-degree fisheye is made up. Without a network, only unfolding."""
+    rig = build_rig(camera) if camera else _usual_rig()
+    frames = _filmed(name, camera, rig) if camera and camera.source else []
+    origin = "the camera" if frames else "made up"
+    if not frames:
+        stated_px = (camera and camera.size) or (rig.lens and rig.lens.size_px)
+        frames = [made_up_frame(stated_px or (_USUAL_SIDE_PX, _USUAL_SIDE_PX))]
+    timing = partial(Timing, name, origin, frames[0].size_px)
+    if not analyses:
+        yield timing(_time_unfolding(rig, frames, seconds))
+    for analysis in analyses:
+        yield timing(_time_network(analysis, analysis.start(rig, frames[-1]), frames, seconds))
+
+
+def _usual_rig() -> Rig:
+    middle = (_USUAL_SIDE_PX - 1) / 2
+    lens = Equidistant(
+        focal_px=(middle / math.radians(100),) * 2,
+        center_px=(middle, middle),
+        size_px=(_USUAL_SIDE_PX, _USUAL_SIDE_PX),
+    )
+    return replace(build_rig(CameraConfig(mount="down")), lens=lens, field_deg=(0, 100))  # type: ignore[arg-type]
+
+
+def _filmed(name: str, config: CameraConfig, rig: Rig) -> list[Frame]:
+    """What the network's time depends on: a real picture, with its real number of objects."""
+    camera = LiveCamera(replace(build_source(name, config, rig), detect_frozen=False))
+    camera.start()
+    frames: dict[int, Frame] = {}
+    deadline_s = time.monotonic() + 2 * FIRST_FRAME_S
+    while len(frames) < _FRAMES and not camera.fault and time.monotonic() < deadline_s:
+        time.sleep(0.1)
+        if (newest := camera.newest) and not newest.frame.damaged:
+            frames[newest.number] = newest.frame
+    camera.stop()
+    camera.join(1)
+    if not frames:
+        _log.warning("camera %s is not used: %s", name, camera.fault or "it gives no frames")
+    return list(frames.values())
+
+
+def _timed(
+    step: Callable[[Frame], Stopwatch], frames: Sequence[Frame], seconds: float
+) -> pb.NetworkHealth:
+    endless = itertools.cycle(frames)
+    for frame in itertools.islice(endless, _WARM_UP_RUNS):
+        step(frame)
+    meter, deadline_s = Meter(window_s=math.inf), time.monotonic() + seconds
+    while meter.count < _WARM_UP_RUNS or time.monotonic() < deadline_s:
+        laps_ns = step(next(endless)).laps_ns
+        meter.add(laps_ns | {"total": sum(laps_ns.values())})
+    report = pb.NetworkHealth()
+    meter.fill(report)
+    return report
+
+
+def _time_network(
+    analysis: Analysis, analyser: Analyser, frames: Sequence[Frame], seconds: float
+) -> pb.NetworkHealth:
+    def step(frame: Frame) -> Stopwatch:
+        message = analyser.analyse("bench", 0, frame)
+        analyser.watch.lap("decode")
+        publisher.send(analysis.topic_prefix + "bench", message)
+        analyser.watch.lap("publish")
+        return analyser.watch
+
+    with closing(Publisher("inproc://bench", replay=True)) as publisher:
+        report = _timed(step, frames, seconds)
+    report.name, report.backend = analysis.name, analyser.engine.name
+    report.input_width, report.input_height = analyser.layout.size_px
+    return report
+
+
+def _time_unfolding(rig: Rig, frames: Sequence[Frame], seconds: float) -> pb.NetworkHealth:
+    planner = rig.planner_for(frames[-1])
+    layout = planner.layout(planner.natural_size(trained_px=640, stride=32))
+    sampler = CpuSampler(build_table(layout))
+
+    def step(frame: Frame) -> Stopwatch:
+        watch = Stopwatch()
+        sampler.unfold(frame)
+        watch.lap("unfold")
+        return watch
+
+    report = _timed(step, frames, seconds)
+    report.name, report.backend = "no network", f"OpenCV {cv2.__version__} on the CPU"
+    report.input_width, report.input_height = layout.size_px
+    return report

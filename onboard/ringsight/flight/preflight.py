@@ -1,0 +1,209 @@
+"""Tries all that a flight will need, and says what to mend."""
+
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+from ringsight.capture.source import Kind, Source
+from ringsight.capture.v4l2_modes import choose_mode, list_modes, opened, summary
+from ringsight.errors import ConfigError, RingsightError, first_line
+from ringsight.files import cache_folder
+from ringsight.flight.bench import made_up_frame
+from ringsight.flight.service import Service
+from ringsight.recording.folder import all_parts
+from ringsight.service.analyses import load_analyses
+from ringsight.service.analysis import Analysis
+from ringsight.service.assembly import build_rig, build_source
+from ringsight.service.config import CameraConfig, Config, PublishConfig, RecordConfig, load_config
+from ringsight.views.rig import Rig
+from ringsight.wire import ringsight_pb2 as pb
+from ringsight.wire.publisher import Publisher
+from ringsight.wire.results import status_name, time_source_name
+
+Verdict = Literal["pass", "warn", "FAIL"]
+Finding = tuple[Verdict, str]
+
+_CLIENT_DEFAULT_AGE_S = 0.15
+_LEAST_FREE_MB = 100
+_REMEDIES = {
+    pb.STATUS_BLIND: "; uncover the lens, and check the exposure",
+    pb.STATUS_FROZEN: "; power-cycle it, or for a simulator set detect_frozen = false",
+    pb.STATUS_DAMAGED: "; lower the bit rate, or use TCP",
+    pb.STATUS_INFERENCE_FAILED: '; try precision = "fp32"',
+}
+
+
+@dataclass(frozen=True)
+class Row:
+    subject: str
+    verdict: Verdict
+    detail: str
+
+
+def _tried(subject: str, attempt: Callable[[], Finding]) -> Row:
+    try:
+        return Row(subject, *attempt())
+    except RingsightError as error:
+        return Row(subject, "FAIL", str(error))
+    except OSError as error:
+        return Row(subject, "FAIL", f"{error}; check the path and this user's permissions")
+
+
+def preflight(path: Path, seconds: float, max_age_s: float) -> Iterator[Row]:
+    try:
+        config = load_config(path)
+        config.require_cameras()
+    except (ConfigError, OSError) as error:
+        yield Row("config", "FAIL", str(error))
+        return
+    yield Row("config", "pass", f"{path}: {', '.join(config.cameras)}")
+    yield _tried("publishing", partial(_publishing, config.publish))
+    yield _tried("cache", _cache)
+    if config.record:
+        yield _tried("recording", partial(_recording, config.record))
+
+    analyses: list[Analysis] = []
+
+    def load() -> Finding:
+        analyses.extend(load_analyses(config))
+        return "pass", f"the {' and the '.join(one.name for one in analyses)} can be read"
+
+    yield _tried("models", load)
+    usable = {}
+    for name, camera in config.cameras.items():
+        yield (row := _tried(f"{name}: set-up", partial(_set_up, name, camera)))
+        if row.verdict != "FAIL":
+            usable[name] = camera
+    if analyses and usable:
+        trial = config.model_copy(update={"cameras": usable, "record": None})
+        yield from _trial(trial, analyses, seconds, max_age_s)
+    elif analyses:
+        yield from _engines_without_a_camera(analyses)
+
+
+def _publishing(config: PublishConfig) -> Finding:
+    Publisher(config.endpoint, replay=True, access=config.access).close()
+    if config.open:
+        return "warn", f"{config.endpoint} is open to its network; ringsight keys can close it"
+    if config.secret_key and config.secret_key.stat().st_mode & 0o007:
+        return "warn", f"every user can read {config.secret_key}; chmod o-rwx it"
+    keys = f", for {len(config.allowed_clients)} client keys" * bool(config.secret_key)
+    return "pass", f"{config.endpoint} is free{keys}"
+
+
+def _try_writing(folder: Path) -> float:
+    """The free MB."""
+    with tempfile.TemporaryFile(dir=folder):
+        return shutil.disk_usage(folder).free / 1e6
+
+
+def _cache() -> Finding:
+    try:
+        free_mb = _try_writing(cache_folder())
+    except (OSError, RuntimeError) as error:
+        return "FAIL", f"{first_line(error)}; set XDG_CACHE_HOME to a writable folder"
+    detail = f"{cache_folder()} has {free_mb:.0f} MB free"
+    return ("pass", detail) if free_mb > _LEAST_FREE_MB else ("FAIL", f"{detail}; make room")
+
+
+def _recording(config: RecordConfig) -> Finding:
+    folder = config.folder
+    free_mb = _try_writing(next(one for one in (folder, *folder.parents) if os.path.lexists(one)))
+    used_mb = sum(part.stat().st_size for part in all_parts(folder)) / 1e6 if folder.exists() else 0
+    room_mb = config.max_mb - used_mb
+    detail = f"{folder} holds {used_mb:.0f} of {config.max_mb:g} MB, with {free_mb:.0f} MB free"
+    if config.when_full == "stop" and room_mb < 0.01 * config.max_mb:
+        return "FAIL", f"{detail}; move flights away, or raise max_mb"
+    if free_mb < room_mb:
+        verdict: Verdict = "FAIL" if free_mb < _LEAST_FREE_MB else "warn"
+        return verdict, f"{detail}: the disk fills first; make room, or lower max_mb"
+    return "pass", detail
+
+
+def _set_up(name: str, camera: CameraConfig) -> Finding:
+    rig = build_rig(camera)
+    detail = _describe_source(build_source(name, camera, rig))
+    if rig.lens is None:
+        return "warn", f"{detail}. Without a lens file there are no bearings"
+    return "pass", f"{detail}. The lens has {rig.mount}"
+
+
+def _describe_source(source: Source) -> str:
+    if source.kind is not Kind.V4L2:
+        return f"{source} ({source.kind.value})"
+    with opened(source) as device:
+        modes = list_modes(device, source)
+        return f"{source} as {choose_mode(modes, source)}, of {summary(modes)}"
+
+
+def _trial(
+    config: Config, analyses: Sequence[Analysis], seconds: float, max_age_s: float
+) -> Iterator[Row]:
+    """The real service, where no subscriber can take it for a flight."""
+    with closing(Publisher("inproc://preflight", replay=True)) as publisher:
+        service = Service(config, analyses, publisher)
+        service.start()
+        try:
+            while service.is_starting and not service.crash:
+                time.sleep(0.05)
+            time.sleep(seconds)
+            while service.is_starting and not service.crash:  # a camera that came late
+                time.sleep(0.05)
+            health = service.health()
+        finally:
+            service.stop()
+    if service.crash:
+        yield Row("inference", "FAIL", first_line(service.crash))
+        return
+    for camera in health.cameras:
+        yield Row(f"{camera.name}: frames", *_frames(camera))
+        for network in camera.networks:
+            if network.latencies:
+                yield Row(f"{camera.name}: {network.name}", *_latency(network, max_age_s))
+    if not any(camera.frames for camera in health.cameras):
+        yield from _engines_without_a_camera(analyses)
+
+
+def _frames(camera: pb.CameraHealth) -> Finding:
+    if camera.status != pb.STATUS_OK:
+        remedy = _REMEDIES.get(camera.status, "")
+        return "FAIL", f"{status_name(camera.status)}: {camera.detail}{remedy}"
+    detail = (
+        f"{camera.image_width}x{camera.image_height} at {camera.rate_hz:.1f} a second, fits the "
+        f"lens; times from the {time_source_name(camera.time_source)}"
+    )
+    if camera.reconnects:
+        return "warn", f"{detail}; but it needed {camera.reconnects} more tries: check the link"
+    return "pass", detail
+
+
+def _latency(network: pb.NetworkHealth, max_age_s: float) -> Finding:
+    age = next(one for one in network.latencies if one.stage == "total")
+    detail = (
+        f"{network.backend} at {network.input_width}x{network.input_height}: {network.rate_hz:.1f} "
+        f"a second, {age.p50_ms:.0f} ms old, at worst {age.p99_ms:.0f}"
+    )
+    remedy = "use a smaller input_size or model"
+    if age.p99_ms > 1000 * max_age_s:
+        return "FAIL", f"{detail}, which is over --max-age; {remedy}"
+    if age.p99_ms > 1000 * _CLIENT_DEFAULT_AGE_S:
+        return "warn", f"{detail}, which is stale for a Client by default; {remedy}"
+    return "pass", detail
+
+
+def _engines_without_a_camera(analyses: Sequence[Analysis]) -> Iterator[Row]:
+    def run(analysis: Analysis) -> Finding:
+        frame = made_up_frame((1280, 960))
+        analyser = analysis.start(Rig(), frame)
+        analyser.analyse("", 0, frame)
+        return "pass", f"runs on {analyser.engine.name}; its latency needs a camera"
+
+    for analysis in analyses:
+        yield _tried(analysis.name, partial(run, analysis))

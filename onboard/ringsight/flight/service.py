@@ -1,0 +1,103 @@
+"""Puts the live service together, and runs its threads."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+from ringsight.capture.live import LiveCamera, Numbered
+from ringsight.flight import board
+from ringsight.flight.health import camera_health, overall_status
+from ringsight.flight.task import Task
+from ringsight.flight.worker import Worker
+from ringsight.recording.recorder import Recorder
+from ringsight.service.analysis import Analysis, info_message
+from ringsight.service.assembly import build_rig, build_source, lens_hash
+from ringsight.service.config import Config
+from ringsight.wire import ringsight_pb2 as pb
+from ringsight.wire.publisher import Publisher
+
+_RELEASE_S = 0.3  # for cameras to close their devices
+
+
+class Service:
+    def __init__(self, config: Config, analyses: Sequence[Analysis], publisher: Publisher) -> None:
+        self.publisher, self._analyses, self._record = publisher, analyses, config.record
+        self.stopped = threading.Event()
+        self.crash: BaseException | None = None
+        self.recorder: Recorder | None = None
+        self.workers = [Worker(self._record_frame) for _ in analyses]
+        self.cameras: dict[str, LiveCamera] = {}
+        for name, settings in config.cameras.items():
+            rig = build_rig(settings)
+            camera = self.cameras[name] = LiveCamera(build_source(name, settings, rig), self._wake)
+            for worker, analysis in zip(self.workers, analyses, strict=True):
+                # A rig learns from frames, so each thread has its own.
+                worker.tasks.append(Task(name, camera, replace(rig), analysis, publisher))
+        self._lens_hashes = {name: lens_hash(one) for name, one in config.cameras.items()}
+        self.tasks = [task for worker in self.workers for task in worker.tasks]
+        self._started_s = time.monotonic()
+
+    def start(self) -> None:
+        if self._record:
+            self.recorder = Recorder(self._record, self.publisher.stamp)
+            self.publisher.tap = self.recorder.add
+        for camera in self.cameras.values():
+            camera.start()
+        for task in self.tasks:
+            self._spawn("prepare", partial(task.prepare, self.stopped))
+        for worker in self.workers:
+            self._spawn("worker", partial(worker.run, self.stopped))
+
+    def _spawn(self, name: str, work: Callable[[], None]) -> None:
+        def guarded() -> None:
+            try:
+                work()
+            except Exception as error:  # a GPU that has failed needs a new process
+                self.crash = error
+
+        threading.Thread(target=guarded, name=name, daemon=True).start()
+
+    def _wake(self) -> None:
+        for worker in self.workers:
+            worker.wake.set()
+
+    def _record_frame(self, camera: str, taken: Numbered) -> None:
+        if self.recorder:
+            self.recorder.add_frame(camera, *taken)
+
+    @property
+    def is_starting(self) -> bool:
+        return any(task.is_starting for task in self.tasks)
+
+    def health(self) -> pb.Health:
+        cameras = [
+            camera_health([task for task in self.tasks if task.camera_name == name])
+            for name in self.cameras
+        ]
+        return pb.Health(
+            header=pb.Header(status=overall_status(cameras), captured_ns=time.monotonic_ns()),
+            cameras=cameras,
+            uptime_s=time.monotonic() - self._started_s,
+            memory_bytes=board.resident_bytes(),
+            temperatures_c=board.temperatures_c(),
+            recording=self.recorder.health() if self.recorder else None,
+        )
+
+    def info(self) -> pb.Info:
+        ready = [(task.camera_name, task.analyser) for task in self.tasks if task.analyser]
+        return info_message(self._analyses, self._lens_hashes, ready)
+
+    def stop(self) -> None:
+        """Within a second. Threads that are in native code are left to end with the process."""
+        self.stopped.set()
+        for camera in self.cameras.values():
+            camera.stop()
+        for task in self.tasks:
+            task.announce()
+        deadline_s = time.monotonic() + _RELEASE_S
+        if self.recorder:
+            self.recorder.close()
+        for camera in self.cameras.values():
+            camera.join(max(0, deadline_s - time.monotonic()))

@@ -1,0 +1,34 @@
+"""One thread a network. It serves the cameras in turn, and each its newest frame."""
+
+import threading
+import time
+from collections.abc import Callable
+
+from ringsight.capture.live import Numbered
+from ringsight.flight.task import Task
+
+_IDLE_S = 0.05
+
+
+class Worker:
+    def __init__(self, on_sent: Callable[[str, Numbered], None]) -> None:
+        self.tasks: list[Task] = []
+        self.wake = threading.Event()
+        self.progress_s = time.monotonic()  # when it last finished a frame, or found none
+        self.is_warming_up = False  # a first run compiles and allocates
+        self._on_sent = on_sent
+
+    def run(self, stopped: threading.Event) -> None:
+        while not stopped.is_set():
+            self.wake.wait(_IDLE_S)
+            self.wake.clear()
+            self.progress_s = time.monotonic()
+            for task in self.tasks:
+                if taken := task.take():
+                    self.is_warming_up = not task.meter.count
+                    task.perceive(taken, self._on_sent)
+                    self.progress_s, self.is_warming_up = time.monotonic(), False
+
+    @property
+    def busy_s(self) -> float:
+        return time.monotonic() - self.progress_s

@@ -1,0 +1,137 @@
+"""Reads a recording, also one that a crash or a full disk has cut."""
+
+import logging
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+
+import cv2
+import numpy as np
+import zstandard
+from google.protobuf.message import DecodeError
+from mcap.exceptions import McapError
+from mcap.records import Channel
+from mcap.records import Message as Record
+from mcap.stream_reader import StreamReader
+
+from ringsight.capture.frame import Frame
+from ringsight.errors import SourceError
+from ringsight.files import require_file
+from ringsight.recording.folder import flights_in, parts_in
+from ringsight.wire import ringsight_pb2 as pb
+from ringsight.wire.framing import (
+    DETECTIONS_PREFIX,
+    FRAMES_PREFIX,
+    HEALTH_TOPIC,
+    INFO_TOPIC,
+    SCHEMA_VERSION,
+    SEGMENTS_PREFIX,
+)
+from ringsight.wire.sockets import Message
+
+_log = logging.getLogger(__name__)
+
+_KINDS: dict[str, type[Message]] = {
+    DETECTIONS_PREFIX: pb.DetectionList,
+    SEGMENTS_PREFIX: pb.LabelMap,
+    FRAMES_PREFIX: pb.CameraFrame,
+    HEALTH_TOPIC: pb.Health,
+    INFO_TOPIC: pb.Info,
+}
+_MAGIC = b"\x89MCAP0\r\n"
+_MOST_RECORD_BYTES = 1 << 30
+
+
+def find_recording(path: Path) -> "Recording | None":
+    """None if `path` is other footage."""
+    if not path.is_dir():
+        if path.suffix.lower() != ".mcap":
+            return None
+        require_file(path, "recording", SourceError)
+        return Recording(path, [path])
+    if parts := parts_in(path):
+        return Recording(path, parts)
+    flights = flights_in(path)
+    if len(flights) > 1:
+        raise SourceError(f"{path} holds {len(flights)} flights; give one, such as {flights[-1]}")
+    return Recording(path, parts_in(flights[0])) if flights else None
+
+
+class Recording:
+    def __init__(self, name: Path, paths: list[Path]) -> None:
+        self.name, self.paths = name, paths
+
+    def messages(self, *, warn: bool = True) -> Iterator[tuple[str, Message]]:
+        """In the order in which they were written."""
+        for path in self.paths:
+            for topic, payload in _records(path, warn):
+                kind = _KINDS.get("".join(topic.partition("/")[:2]))
+                try:
+                    message = kind.FromString(payload) if kind else None
+                except DecodeError:
+                    message = None
+                if message is None or not message.header.schema_version:
+                    continue  # another program's
+                if message.header.schema_version != SCHEMA_VERSION:
+                    raise SourceError(f"{path} is in a newer format; upgrade Ringsight")
+                yield topic, message
+
+    def cameras(self) -> list[str]:
+        for _, message in self.messages(warn=False):
+            if isinstance(message, pb.Info | pb.Health):
+                return [camera.name for camera in message.cameras]
+        raise SourceError(f"{self.name} holds no flight of Ringsight's; check the path")
+
+
+def _records(path: Path, warn: bool) -> Iterator[tuple[str, bytes]]:
+    topics: dict[int, str] = {}
+    with path.open("rb") as file:
+        if not _MAGIC.startswith(file.read(len(_MAGIC))):
+            raise SourceError(f"{path} is no MCAP file; check the path")
+        file.seek(0)
+        reader = StreamReader(file, validate_crcs=True, record_size_limit=_MOST_RECORD_BYTES)
+        try:
+            for record in reader.records:
+                if isinstance(record, Channel):
+                    topics[record.id] = record.topic
+                elif isinstance(record, Record):
+                    yield topics.get(record.channel_id, ""), record.data
+        except (McapError, ValueError, struct.error, zstandard.ZstdError, MemoryError):
+            if warn:
+                left = path.stat().st_size - file.tell()
+                what = (
+                    f"is damaged, and its last {left} bytes are lost" if left else "was cut short"
+                )
+                _log.warning("%s %s: all before that was read", path, what)
+
+
+class RecordedFrames:
+    """One camera's frames, as footage."""
+
+    frames_per_s = 25.0  # only a video's nominal rate: each frame has its own time
+    frame_count = None
+
+    def __init__(self, recording: Recording, camera: str) -> None:
+        self._recording, self._camera, self.paths = recording, camera, recording.paths
+
+    def __iter__(self) -> Iterator[Frame]:
+        first_ns = None
+        for _, message in self._recording.messages():
+            if not isinstance(message, pb.CameraFrame) or message.camera != self._camera:
+                continue
+            header = message.header
+            first_ns = header.captured_ns if first_ns is None else first_ns
+            picture = cv2.imdecode(np.frombuffer(message.jpeg, np.uint8), cv2.IMREAD_COLOR)
+            if picture is None:
+                raise SourceError(f"frame {message.frame} of {self._recording.name} is no JPEG")
+            yield Frame(
+                (picture,),
+                captured_ns=header.captured_ns - first_ns,
+                damaged=header.status == pb.STATUS_DAMAGED,
+                frozen=header.status == pb.STATUS_FROZEN,
+            )
+        if first_ns is None:
+            raise SourceError(
+                f"{self._recording.name} has no frames of {self._camera}; replay its messages with "
+                "--republish, and set frames = true under [record] for later flights"
+            )

@@ -1,0 +1,1 @@
+"""Footage through the flight pipeline, and recorded messages onto the wire again."""

@@ -1,0 +1,108 @@
+"""Runs footage through the flight pipeline, frame by frame."""
+
+import itertools
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
+
+from ringsight.capture.footage import Footage, open_footage
+from ringsight.capture.frame import Frame
+from ringsight.recording.reader import RecordedFrames, find_recording
+from ringsight.replay.job import ReplayJob, Summary, sleep_until, write_line
+from ringsight.replay.overlay import Overlay
+from ringsight.replay.video_writer import VideoWriter, check_video_name
+from ringsight.service.analyses import load_analyses
+from ringsight.service.analysis import Analyser, Analysis, info_message
+from ringsight.service.assembly import build_rig, lens_hash
+from ringsight.wire.framing import INFO_TOPIC
+from ringsight.wire.publisher import Publisher
+from ringsight.wire.results import ResultMessage, frame_json
+
+_INFO_PERIOD_S = 1.0
+
+Sink = Callable[[Frame, Sequence[ResultMessage]], None]
+
+
+def rerun(job: ReplayJob, on_progress: Callable[[int, int | None], None]) -> Summary:
+    ((name, camera),) = job.config.cameras.items()
+    recording = find_recording(job.footage)
+    footage: Footage | RecordedFrames
+    footage = RecordedFrames(recording, name) if recording else open_footage(job.footage)
+    job.check_outputs(footage.paths)
+    if job.video:
+        check_video_name(job.video)
+    rig = build_rig(camera)
+    frames = iter(footage)
+    first = next(frames)
+    summary = Summary()
+    with ExitStack() as stack:
+        publisher = job.open_publisher(stack)  # first, so that subscribers connect meanwhile
+        analyses = load_analyses(job.config)
+        sizes_vary = len(footage.paths) > 1 and not recording
+        analysers = [one.start(rig, first, sizes_vary=sizes_vary) for one in analyses]
+        send = _sending(publisher, name, lens_hash(camera), analyses, analysers)
+        sinks = _writing(stack, job, analysers, footage.frames_per_s)
+
+        started_ns = time.monotonic_ns()
+        for index, frame in enumerate(itertools.chain([first], frames)):
+            if job.realtime:  # a slow pipeline falls behind, as no frame may be skipped
+                sleep_until(started_ns + frame.captured_ns)
+            taken, results = replace(frame, captured_ns=time.monotonic_ns()), []
+            for analysis, analyser in zip(analyses, analysers, strict=True):
+                results.append(analyser.analyse(name, index, taken))
+                results[-1].media_ns = frame.captured_ns
+                send(analysis, results[-1])
+            for sink in sinks:
+                sink(frame, results)
+            summary.count(results)
+            on_progress(index + 1, footage.frame_count)
+        summary.seconds = (time.monotonic_ns() - started_ns) / 1e9
+    return summary
+
+
+def _sending(
+    publisher: Publisher | None,
+    camera: str,
+    lens_sha256: str,
+    analyses: Sequence[Analysis],
+    analysers: Sequence[Analyser],
+) -> Callable[[Analysis, ResultMessage], None]:
+    if publisher is None:
+        return lambda *_: None
+    info_due_s = 0.0
+    publisher.let_subscribers_join()
+
+    def send(analysis: Analysis, message: ResultMessage) -> None:
+        nonlocal info_due_s
+        publisher.send(analysis.topic_prefix + camera, message)
+        if time.monotonic() >= info_due_s:
+            ready = [(camera, analyser) for analyser in analysers]
+            publisher.send(INFO_TOPIC, info_message(analyses, {camera: lens_sha256}, ready))
+            info_due_s = time.monotonic() + _INFO_PERIOD_S
+
+    return send
+
+
+def _writing(
+    stack: ExitStack, job: ReplayJob, analysers: Sequence[Analyser], frames_per_s: float
+) -> list[Sink]:
+    lines, video = job.open_files(stack)
+    sinks: list[Sink] = []
+    if lines:
+
+        def write_json(frame: Frame, results: Sequence[ResultMessage]) -> None:
+            named = {"file": frame.file_name} if frame.file_name else {}
+            write_line(lines, named | frame_json(results))
+
+        sinks.append(write_json)
+    if video:
+        writer = stack.enter_context(closing(VideoWriter(video, frames_per_s)))
+        overlay = Overlay()
+
+        def write_picture(frame: Frame, results: Sequence[ResultMessage]) -> None:
+            layouts = [analyser.layout for analyser in analysers]
+            writer.write(overlay.draw(frame, results, layouts), frame.captured_ns)
+
+        sinks.append(write_picture)
+    return sinks

@@ -1,0 +1,78 @@
+"""What replay, flight and the tools need of a network, be it the detector or the segmenter."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from typing import Protocol
+
+from ringsight.arrays import Size
+from ringsight.capture.frame import Frame
+from ringsight.compute.engine import Engine
+from ringsight.stopwatch import Stopwatch
+from ringsight.views.layout import Layout
+from ringsight.views.rig import Rig
+from ringsight.wire import ringsight_pb2 as pb
+from ringsight.wire.results import ResultMessage
+
+
+class Analyser(Protocol):
+    """One network on one camera."""
+
+    @property
+    def watch(self) -> Stopwatch: ...
+
+    @property
+    def engine(self) -> Engine: ...
+
+    @property
+    def layout(self) -> Layout: ...
+
+    def analyse(self, camera: str, number: int, frame: Frame) -> ResultMessage: ...
+
+    def describe(self, info: pb.Info, camera: pb.CameraInfo) -> None: ...
+
+
+class Analysis(Protocol):
+    """One network, loaded once for all cameras. Its analysers must run on one thread."""
+
+    name: str
+    topic_prefix: str
+    max_rate_hz: float | None
+
+    def new_message(self) -> ResultMessage: ...
+
+    def start(self, rig: Rig, first: Frame, *, sizes_vary: bool = False) -> Analyser:
+        """The first frame settles the input size, and is what a new engine is checked on."""
+
+    def describe(self, info: pb.Info) -> None: ...
+
+
+class Engines:
+    """Cameras with one input size share an engine. Building one does not hold up the others."""
+
+    def __init__(self) -> None:
+        self._engines: dict[Size, Engine] = {}
+        self._locks: dict[Size, threading.Lock] = defaultdict(threading.Lock)
+
+    def get(self, size_px: Size, open_engine: Callable[[], Engine]) -> Engine:
+        with self._locks[size_px]:
+            if size_px not in self._engines:
+                self._engines[size_px] = open_engine()
+            return self._engines[size_px]
+
+
+def info_message(
+    analyses: Iterable[Analysis],
+    lens_hashes: Mapping[str, str],
+    analysers: Iterable[tuple[str, Analyser]],
+) -> pb.Info:
+    info = pb.Info(header=pb.Header(status=pb.STATUS_OK))
+    cameras = {
+        name: info.cameras.add(name=name, lens_sha256=sha256)
+        for name, sha256 in lens_hashes.items()
+    }
+    for analysis in analyses:
+        analysis.describe(info)
+    for name, analyser in analysers:
+        analyser.describe(info, cameras[name])
+    return info

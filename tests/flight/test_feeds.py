@@ -1,0 +1,202 @@
+"""The parts of live capture, one by one."""
+
+import time
+from contextlib import closing
+from itertools import islice
+
+import av
+import numpy as np
+import pytest
+
+from ringsight.capture.footage import open_footage
+from ringsight.capture.frame import Frame, TimeSource
+from ringsight.capture.gstreamer import describe, gstreamer_feed
+from ringsight.capture.looped import looped_feed
+from ringsight.capture.repeats import Repeats, Verdict
+from ringsight.capture.source import Kind, Source, kind_of
+from ringsight.capture.stream_clock import StreamClock
+from ringsight.compute.cpu_sampler import unfold_once
+from ringsight.errors import ConfigError, SourceError
+from ringsight.views.camera import Camera
+from ringsight.views.planner import Planner
+from tests.support import timecode
+from tests.support.scenes import write_video
+
+MS = 10**6
+
+
+def frames_of(feed, count):
+    with closing(feed):
+        return list(islice(filter(None, feed), count))
+
+
+@pytest.mark.parametrize(
+    ("text", "kind"),
+    [
+        ("/dev/v4l/by-id/usb-cam-video-index0", Kind.V4L2),
+        ("csi://1", Kind.CSI),
+        ("rtsp://user:p!ss@camera/main", Kind.STREAM),
+        ("udp://0.0.0.0:5600", Kind.STREAM),
+        ("rtspsrc location=rtsp://camera/main ! decodebin", Kind.GSTREAMER),
+        ("v4l2src!jpegdec", Kind.GSTREAMER),
+        ("videotestsrc\n  ! queue", Kind.GSTREAMER),
+        ("first flight! again.mp4", Kind.FILE),
+        ("/dev/shm/clip.mp4", Kind.FILE),
+        ("http://camera/video", None),
+    ],
+)
+def test_kinds_of_source(text, kind):
+    assert kind_of(text) is kind
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "rtsp://pilot:s3cret@camera/main",
+        "rtsp://pilot:a@s3cret@camera/main",
+        "rtsp://camera/main?user=pilot&password=s3cret",
+        'rtspsrc location=rtsp://camera user-pw="my s3cret" ! decodebin',
+    ],
+)
+def test_passwords_are_not_shown(text):
+    shown = str(Source(text=text))
+    assert "s3cret" not in shown
+    assert "camera" in shown
+
+
+def test_a_file_loops_at_its_own_pace(tmp_path):
+    pictures = [timecode.picture(tick) for tick in range(3)]
+    clip = write_video(tmp_path / "clip.mp4", pictures, times_ms=[0, 100, 200])
+    frames = frames_of(looped_feed(Source(text=str(clip))), 7)
+    assert frames[-1].captured_ns <= time.monotonic_ns()
+    assert np.median(np.diff([frame.captured_ns for frame in frames])) == 100 * MS
+    assert np.array_equal(frames[1].planes[0], frames[4].planes[0])
+
+
+def test_a_stream_is_dated_through_jitter_drift_and_backlogs():
+    random = np.random.default_rng(1)
+    for drift in (-300e-6, 0, 300e-6):
+        clock, held_until_ns, errors_ns = StreamClock(), 2000 * MS, []  # it begins with a backlog
+        for index in range(5000):
+            made_ns = index * 40 * MS
+            if index % 500 == 499:
+                held_until_ns = made_ns + random.integers(900) * MS
+            held_until_ns = arrived_ns = int(
+                max(made_ns + random.exponential(8) * MS, held_until_ns + MS)
+            )
+            stamp_ns = round(made_ns * (1 + drift)) + 123456 * MS
+            clock.observe(stamp_ns, arrived_ns)
+            if clock.settled:
+                errors_ns.append(clock.captured_ns(stamp_ns) - made_ns)
+        assert len(errors_ns) > 4900
+        assert 0 <= min(errors_ns) <= max(errors_ns) < 10 * MS
+
+
+@pytest.mark.parametrize(
+    ("stamps_ms", "cause"), [(range(0, 9999, 30), "later"), ([5000, 0], "anew")]
+)
+def test_a_stream_that_falls_behind_or_restarts_is_reconnected(stamps_ms, cause):
+    clock = StreamClock()
+    with pytest.raises(SourceError, match=cause):  # noqa: PT012
+        for index, stamp_ms in enumerate(stamps_ms):
+            clock.observe(stamp_ms * MS, index * 40 * MS)
+
+
+def verdicts(frames):
+    repeats = Repeats()
+    return [repeats.judge(frame) for frame in frames]
+
+
+def sensor(count, seed=0):
+    random = np.random.default_rng(seed)
+    scene = np.kron(random.uniform(40, 200, (12, 16, 1)), np.ones((16, 16, 3)))
+    return [(scene + random.normal(0, 1.5, scene.shape)).astype(np.uint8) for _ in range(count)]
+
+
+def test_a_raw_repeat_is_never_new_and_soon_frozen():
+    live = sensor(30)
+    pictures = [*live[:10], *[live[9]] * 20, *live[10:]]
+    found = verdicts(Frame((p,), captured_ns=i * 40 * MS) for i, p in enumerate(pictures))
+    new, repeat, frozen = Verdict
+    assert found == [new] * 10 + [repeat] * 12 + [frozen] * 8 + [new] * 20
+
+
+@pytest.mark.parametrize(("key_interval", "within_s"), [(25, 2.1), (50, 3.5), (250, 3.5)])
+def test_an_encoder_hides_noise_but_not_a_freeze(tmp_path, key_interval, within_s):
+    live = sensor(250)
+    settings = {"g": str(key_interval), "crf": "23", "preset": "veryfast", "tune": "zerolatency"}
+    pictures = [*live[:110], *[live[109]] * 140, *sensor(10, seed=1)]
+    found = verdicts(open_footage(write_video(tmp_path / "clip.mp4", pictures, **settings)))
+    frozen = [index for index, verdict in enumerate(found) if verdict is Verdict.FROZEN]
+    assert frozen == list(range(frozen[0], 250))
+    assert frozen[0] < 110 + 25 * within_s
+    if key_interval <= 50:
+        assert frozen[0] > 110
+
+
+def test_webcams_mjpeg_keeps_its_colours(tmp_path):
+    picture = timecode.picture(40)
+    clip = write_video(
+        tmp_path / "clip.avi", [picture], pix_fmt="yuvj422p", codec="mjpeg", color_range=2, qmax="2"
+    )
+    with av.open(clip) as container:
+        expected = next(container.decode()).to_ndarray(format="bgr24")
+    (frame,) = open_footage(clip)
+    assert frame.pixel_format.is_yuv
+    assert np.abs(frame.to_bgr() - expected.astype(int)).mean() < 1.5
+
+
+@pytest.mark.parametrize(
+    "caps",
+    [
+        "format=NV12,colorimetry=bt709",
+        "format=I420,colorimetry=1:4:0:0",  # full range
+        "format=YUY2,colorimetry=bt601",
+        "format=BGRx",
+        "format=BGR",
+        "format=RGB ! appsink drop=false",
+    ],
+)
+@pytest.mark.parametrize("size_px", [(322, 242), (321, 241)])
+def test_gstreamer_rows_and_colours(gstreamer, caps, size_px):
+    text = (
+        "videotestsrc is-live=true pattern=solid-color foreground-color=0xffc86428 ! "
+        f"video/x-raw,format=ARGB,width=200,height={size_px[1]} ! videobox right=-{size_px[0] - 200} fill=black ! "
+        f"videoconvert ! video/x-raw,{caps}"
+    )
+    frame = frames_of(gstreamer_feed(Source(text=text)), 2)[-1]
+    assert (frame.size_px, frame.time_source) == (size_px, TimeSource.PIPELINE)
+    assert 0 < time.monotonic_ns() - frame.captured_ns < 500 * MS
+    layout = Planner(Camera(size_px)).layout(size_px)
+    for picture in (frame.to_bgr(), unfold_once(frame, layout)):
+        assert np.abs(picture[:, :195] - np.array([0x28, 0x64, 0xC8])).max() <= 4
+        assert picture[:, 205:].max() <= 4
+
+
+def test_gstreamer_plays_a_file_at_its_pace_and_knows_key_frames(gstreamer, moving_clip):
+    feed = gstreamer_feed(Source(text=f"filesrc location={moving_clip} ! decodebin"))
+    frames = frames_of(feed, 12)
+    assert frames[-1].captured_ns - frames[0].captured_ns > 400 * MS
+    assert 1 <= sum(frame.key for frame in frames) <= 4
+
+
+@pytest.mark.parametrize(
+    ("text", "error", "cause"),
+    [
+        ("nosuchsrc ! queue", ConfigError, "nosuchsrc"),
+        ("videotestsrc ! fakesink", ConfigError, "cannot build"),
+        ("filesrc location=/absent ! decodebin", SourceError, "not found"),
+        ("videotestsrc num-buffers=2 ! queue", SourceError, "no frames"),
+    ],
+)
+def test_gstreamer_faults(gstreamer, text, error, cause):
+    with pytest.raises(error, match=cause):
+        frames_of(gstreamer_feed(Source(text=text)), 5)
+
+
+def test_the_csi_pipeline_takes_the_mode_of_the_lens_and_no_text():
+    pipeline = describe(Source(text="csi://1", calibrated_px=(1640, 1232), fps=29.97))
+    assert pipeline.startswith("nvarguscamerasrc sensor-id=1 ! video/x-raw(memory:NVMM)")
+    assert "width=1640,height=1232,framerate=2997/100 ! nvvidconv" in pipeline
+    with pytest.raises(ConfigError, match="names no sensor"):
+        describe(Source(text="csi://0 ! filesink location=x"))

@@ -1,0 +1,55 @@
+"""The command line, with faults that a test switches on through the file that FAULTS names.
+
+The file is JSON: `slow_s` lengthens each inference, `crash` makes it raise, `slow_start_s` delays
+an engine's opening, `stuck` is a video whose reading blocks, `step_s` moves the wall clock, and
+`impatient` shortens the waits after which something counts as hung.
+"""
+
+import json
+import os
+import sys
+import time
+from pathlib import Path
+
+from ringsight.capture import live, looped
+from ringsight.cli.main import main
+from ringsight.compute.ort_engine import OrtEngine
+from ringsight.flight import supervisor
+
+
+def _fault(name):
+    return json.loads(Path(os.environ["FAULTS"]).read_text()).get(name, 0)
+
+
+def _install():
+    run, open_engine, frames = OrtEngine.run, OrtEngine.__init__, looped.VideoFile.frames
+    wall_ns = time.time_ns
+
+    def faulty_run(self):
+        done_s = time.monotonic() + _fault("slow_s")
+        run(self)
+        if _fault("crash"):
+            raise RuntimeError("the GPU fell off the bus")
+        time.sleep(max(0, done_s - time.monotonic()))
+
+    def faulty_open(*arguments):
+        time.sleep(_fault("slow_start_s"))
+        open_engine(*arguments)
+
+    def faulty_frames(self, **options):
+        for frame in frames(self, **options):
+            if _fault("stuck") == self.paths[0].name:
+                time.sleep(3600)
+            yield frame
+
+    OrtEngine.run, OrtEngine.__init__ = faulty_run, faulty_open
+    looped.VideoFile.frames = faulty_frames
+    if _fault("impatient"):
+        live._STUCK_S, supervisor._HUNG_S, supervisor._GIVE_UP_S = 0.5, 1, 2.5
+    time.time_ns = lambda: wall_ns() + _fault("step_s") * 10**9
+    time.time = lambda: time.time_ns() / 1e9
+
+
+if __name__ == "__main__":
+    _install()
+    sys.exit(main())

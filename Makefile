@@ -2,6 +2,8 @@ PYTHON ?= python3
 PYTHON310 ?= python3.10
 PYTEST_FLAGS ?=
 TENSORRT_VERSIONS = 10.3.0 11.4.0.106
+# PyGObject is compiled, so it comes only where its headers are.
+GSTREAMER = $(shell pkg-config --exists gobject-introspection-1.0 cairo 2>/dev/null && echo ,gstreamer)
 BIN = .venv/bin
 PROTO = ringsight/wire/ringsight.proto
 
@@ -12,7 +14,7 @@ install: .venv/installed
 .venv/installed: pyproject.toml Makefile
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --upgrade pip
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install --quiet --editable '.[dev$(GSTREAMER)]'
 	for version in $(TENSORRT_VERSIONS); do \
 		$(BIN)/pip install --quiet --upgrade --no-deps --target .venv/tensorrt/$$version \
 			tensorrt-cu12-bindings==$$version || exit; \
@@ -32,7 +34,7 @@ test: lint
 .venv-jetpack6/installed: pyproject.toml Makefile
 	$(PYTHON310) -m venv .venv-jetpack6
 	.venv-jetpack6/bin/pip install --quiet --upgrade pip
-	.venv-jetpack6/bin/pip install --quiet --editable '.[test]' \
+	.venv-jetpack6/bin/pip install --quiet --editable '.[test$(GSTREAMER)]' \
 		'numpy==1.26.*' 'opencv-python-headless==4.8.*'
 	touch $@
 
@@ -44,6 +46,7 @@ benchmark: install
 	$(BIN)/python -m benchmarks.accuracy
 	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.crowds
+	$(BIN)/python -m benchmarks.faults
 
 # An old compiler, because its output runs on every protobuf from 4.25 on.
 proto:

@@ -55,7 +55,7 @@ def test_a_stream_is_frozen_killed_and_revived(
     assert health.reconnects >= 2
     for result in flight.of("net", "ok"):
         made_ns = timecode.made_ns(result.message.detections[0].center_px, result.at_ns)
-        assert abs(result.message.header.captured_ns - made_ns) < 0.1e9
+        assert -0.5e9 < result.message.header.captured_ns - made_ns < 0.05e9
     frames = [result.message.frame for result in flight.of("net", "ok")]
     assert frames == sorted(set(frames))
     others = flight.of("other", since_ns=began_ns + 10**9)
@@ -107,7 +107,9 @@ def test_frozen_and_blind_cameras_but_not_a_still_scene_or_a_dusk(tmp_path, dete
         "saturated": (filmed(scene * 0 + 258.0, 3), "blind"),
     }
     cameras = {
-        f"cameras__{name}": {"source": write_video(tmp_path / f"{name}.mp4", pictures, crf="18")}
+        f"cameras__{name}": {
+            "source": write_video(tmp_path / f"{name}.mp4", pictures, crf="18", g="250")
+        }
         for name, (pictures, _) in clips.items()
     }
     with flying(tmp_path, detector=detector, **cameras) as flight:

@@ -58,11 +58,15 @@ def test_what_may_not_be_acted_on_raises(live, message, reason):
 
 
 @pytest.mark.parametrize(
-    ("name", "value", "reason"),
-    [("SCHEMA_VERSION", 2, "incompatible"), ("clock_id", lambda: "elsewhere", "foreign_clock")],
+    ("changes", "reason"),
+    [
+        ({"SCHEMA_VERSION": 2}, "incompatible"),
+        ({"clock_id": lambda: "elsewhere", "_CLOCK_QUESTION": b"ignored"}, "foreign_clock"),
+    ],
 )
-def test_other_publishers_are_refused(live, monkeypatch, name, value, reason):
-    monkeypatch.setattr(publisher_module, name, value)
+def test_other_publishers_are_refused(live, monkeypatch, changes, reason):
+    for name, value in changes.items():
+        monkeypatch.setattr(publisher_module, name, value)
     with Client(live.endpoint, max_age_s=2) as client:
         assert outcome(client, live) == reason
 

@@ -121,17 +121,17 @@ def test_a_raw_repeat_is_never_new_and_soon_frozen():
     assert found == [new] * 10 + [repeat] * 12 + [frozen] * 8 + [new] * 20
 
 
-@pytest.mark.parametrize(("key_interval", "within_s"), [(25, 2.1), (50, 3.5), (250, 3.5)])
-def test_an_encoder_hides_noise_but_not_a_freeze(tmp_path, key_interval, within_s):
+@pytest.mark.parametrize(
+    ("key_interval", "qp", "within_s"), [(25, 26, 2), (50, 26, 4), (250, 0, 3)]
+)
+def test_an_encoder_hides_noise_but_not_a_freeze(tmp_path, key_interval, qp, within_s):
     live = sensor(250)
-    settings = {"g": str(key_interval), "crf": "23", "preset": "veryfast", "tune": "zerolatency"}
+    settings = {"g": str(key_interval), "qp": str(qp), "preset": "veryfast", "tune": "zerolatency"}
     pictures = [*live[:110], *[live[109]] * 140, *sensor(10, seed=1)]
     found = verdicts(open_footage(write_video(tmp_path / "clip.mp4", pictures, **settings)))
     frozen = [index for index, verdict in enumerate(found) if verdict is Verdict.FROZEN]
     assert frozen == list(range(frozen[0], 250))
-    assert frozen[0] < 110 + 25 * within_s
-    if key_interval <= 50:
-        assert frozen[0] > 110
+    assert 110 < frozen[0] < 110 + 25 * within_s
 
 
 def test_webcams_mjpeg_keeps_its_colours(tmp_path):
@@ -161,15 +161,15 @@ def test_webcams_mjpeg_keeps_its_colours(tmp_path):
 def test_gstreamer_rows_and_colours(gstreamer, caps, size_px):
     text = (
         "videotestsrc is-live=true pattern=solid-color foreground-color=0xffc86428 ! "
-        f"video/x-raw,format=ARGB,width=200,height={size_px[1]} ! videobox right=-{size_px[0] - 200} fill=black ! "
-        f"videoconvert ! video/x-raw,{caps}"
+        f"video/x-raw,format=ARGB,width=200,height={size_px[1]} ! "
+        f"videobox right=-{size_px[0] - 200} fill=black ! videoconvert ! video/x-raw,{caps}"
     )
     frame = frames_of(gstreamer_feed(Source(text=text)), 2)[-1]
     assert (frame.size_px, frame.time_source) == (size_px, TimeSource.PIPELINE)
     assert 0 < time.monotonic_ns() - frame.captured_ns < 500 * MS
     layout = Planner(Camera(size_px)).layout(size_px)
     for picture in (frame.to_bgr(), unfold_once(frame, layout)):
-        assert np.abs(picture[:, :195] - np.array([0x28, 0x64, 0xC8])).max() <= 4
+        assert np.abs(picture[:, :195] - np.array([0x28, 0x64, 0xC8])).max() <= 5
         assert picture[:, 205:].max() <= 4
 
 

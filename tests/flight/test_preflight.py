@@ -66,7 +66,7 @@ def test_each_fault_is_named_with_its_remedy(tmp_path, detector, belly, moving_c
 
 
 def test_the_table_shows_names_as_they_are(tmp_path):
-    config = write_config(tmp_path, cameras__a={"[bold]source": "a"})
+    config = write_config(tmp_path, cameras__a={'"[bold]source"': "a"})
     done = ringsight("check", config)
     assert done.returncode == 1
     assert done.stdout.splitlines()[1].split()[:2] == ["FAIL", "config"]

@@ -4,12 +4,14 @@ import signal
 import socket
 import time
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from ringsight import Client
 from ringsight.flight.board import temperatures_c
+from ringsight.service.config import load_config
 from tests.support import timecode
 from tests.support.flying import flying, wait_for, write_config
 from tests.support.processes import assert_refused, free_endpoint, free_port, ringsight
@@ -190,3 +192,9 @@ def test_temperatures_of_zones_that_answer(tmp_path):
         (zone / "type").write_text(f"{name}\n")
         (zone / "temp").write_text(reading)
     assert temperatures_c(tmp_path) == {"gpu": 61.5}
+
+
+def test_the_examples_are_valid():
+    examples = sorted((Path(__file__).parents[2] / "examples").glob("*.toml"))
+    assert [len(load_config(path).cameras) for path in examples] == [1, 2]
+    assert load_config(examples[0]).record.folder == examples[0].parent / "flights"

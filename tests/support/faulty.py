@@ -1,8 +1,8 @@
 """The command line, with faults that a test switches on through the file that FAULTS names.
 
-The file is JSON: `slow_s` lengthens each inference, `crash` makes it raise, `slow_start_s` delays
-an engine's opening, `stuck` is a video whose reading blocks, `step_s` moves the wall clock, and
-`impatient` shortens the waits after which something counts as hung.
+The file is JSON: `slow_s` lengthens each inference, `crash` makes it raise, `slow_start_s`
+delays an engine's opening, `stuck` is a video whose reading blocks, `step_s` moves the wall
+clock, and `impatient` shortens the waits after which something counts as hung.
 """
 
 import json

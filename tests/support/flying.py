@@ -72,7 +72,8 @@ class Listener:
         try:
             return wait_for(lambda: self.of(topic, status, since_ns)[count - 1 :], timeout_s)[0]
         except AssertionError:
-            health = self.of("health")[-1:]
+            cameras = (c for one in self.of("health")[-1:] for c in one.message.cameras)
+            health = [(camera.name, camera.status, camera.detail) for camera in cameras]
             raise AssertionError(f"no {status} on {topic}; {health}") from None
 
     def camera_health(self, name):

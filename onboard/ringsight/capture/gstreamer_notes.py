@@ -1,5 +1,6 @@
 """What a pipeline's elements know about a frame and do not pass on, noted on its way through."""
 
+import threading
 from collections import deque
 from typing import Any
 
@@ -15,6 +16,8 @@ class Notes:
         self._changes: deque[int] = deque(maxlen=_FRAMES_KEPT)  # stamps of all but key frames
         self._rtp_times: deque[tuple[int, int]] = deque(maxlen=_FRAMES_KEPT)
         self._rtp_ticks = 0
+        self._last_noted: tuple[int, int] | None = None
+        self._noting = threading.Lock()
         self._clock = StreamClock()
         self._probes: list[tuple[Any, int]] = []
         for element in pipeline.children:
@@ -46,12 +49,16 @@ class Notes:
         if stats.get_value("clock_rate") == 90_000:
             step = (stats.get_value("timestamp") - self._rtp_ticks + half) % _RTP_WRAP - half
             self._rtp_ticks += step
-            self._rtp_times.append((probed.get_buffer().pts, self._rtp_ticks * 10**9 // 90_000))
+            noted = probed.get_buffer().pts, self._rtp_ticks * 10**9 // 90_000
+            if noted != self._last_noted:  # a frame may come in several buffers
+                with self._noting:
+                    self._rtp_times.append(noted)
+            self._last_noted = noted
         return self._gst.PadProbeReturn.OK
 
     @property
     def is_rtp(self) -> bool:
-        return bool(self._rtp_times)
+        return self._last_noted is not None
 
     def is_key(self, stamp_ns: int) -> bool:
         return stamp_ns not in self._changes.copy()
@@ -61,11 +68,14 @@ class Notes:
 
         None while they have yet to be tied to our clock.
         """
-        rtp_ns = next((rtp for stamp, rtp in self._rtp_times.copy() if stamp == stamp_ns), None)
-        if rtp_ns is None:
+        # A backlog's frames can share a stamp. The first that is left is this one, or an older.
+        noted = next((one for one in self._rtp_times.copy() if one[0] == stamp_ns), None)
+        if noted is None:
             return arrived_ns
-        self._clock.observe(rtp_ns, arrived_ns)
-        return self._clock.captured_ns(rtp_ns) if self._clock.settled else None
+        with self._noting:
+            self._rtp_times.remove(noted)
+        self._clock.observe(noted[1], arrived_ns)
+        return self._clock.captured_ns(noted[1]) if self._clock.settled else None
 
     def close(self) -> None:
         """These would keep the pipeline alive."""

@@ -50,7 +50,9 @@ class Repeats:
         return Verdict.FROZEN if self._frozen else Verdict.REPEAT if repeat else Verdict.NEW
 
     def _shows_life(self, frame: Frame, first: Frame) -> bool:
-        if frame.key and self._key is not None:
+        # An encoder's rate control goes on changing a picture that is known to be frozen.
+        known = self._frozen and self._keys_agree and not self._last.key
+        if frame.key and self._key is not None and not known:
             return _differ(frame, self._key)
         return _differ(frame, first, _CODING_NOISE)
 

@@ -4,6 +4,8 @@ import logging
 import os
 import shutil
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -13,23 +15,29 @@ import onnx
 from ringsight.arrays import Size
 from ringsight.errors import ModelError, first_line
 from ringsight.files import cache_folder, require_file
-from ringsight.perception.model import FORMAT_KEY, FORMAT_VERSION
+from ringsight.perception.model_file import FORMAT_KEY, FORMAT_VERSION
 
-_OPSET = 17  # TensorRT 10.3 reads up to 20
+OPSET = 17  # TensorRT 10.3 reads up to 20
 _PUBLIC_METADATA = ("task", "names", "imgsz", "stride", "end2end", "author", "license", "version")
+
+
+@contextmanager
+def needs_export_extra() -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        raise ModelError(
+            f"a .pt file needs torch and Ultralytics ({first_line(error)}); install the export "
+            "extra, or export to ONNX on another machine"
+        ) from None
 
 
 def load_ultralytics() -> ModuleType:
     # Read on import. Otherwise it sends analytics, installs packages and runs a file's code.
     os.environ.update(YOLO_OFFLINE="1", YOLO_AUTOINSTALL="false", YOLO_VERBOSE="false")
     os.environ.setdefault("ULTRALYTICS_SAFE_LOAD", "1")
-    try:
+    with needs_export_extra():
         import ultralytics
-    except ImportError as error:
-        raise ModelError(
-            f"a .pt file needs torch and Ultralytics ({first_line(error)}); install the export "
-            "extra, or export to ONNX on another machine"
-        ) from None
     logging.getLogger("ultralytics").setLevel(logging.CRITICAL)
     module: ModuleType = ultralytics
     return module
@@ -79,7 +87,7 @@ def to_onnx(checkpoint: Any, size_px: Size | None) -> onnx.ModelProto:
     size = {"imgsz": size_px[::-1]} if size_px else {"dynamic": True}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        graph = onnx.load(checkpoint.export(format="onnx", opset=_OPSET, device="cpu", **size))
+        graph = onnx.load(checkpoint.export(format="onnx", opset=OPSET, device="cpu", **size))
     # The rest names the training machine's folders, and the time of day.
     metadata = {p.key: p.value for p in graph.metadata_props if p.key in _PUBLIC_METADATA}
     onnx.helper.set_model_props(graph, metadata | {FORMAT_KEY: str(FORMAT_VERSION)})

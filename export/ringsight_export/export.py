@@ -1,6 +1,6 @@
 """The chain checkpoint -> ONNX -> FP16 -> engine. Nothing is written unless every link holds."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -16,16 +16,27 @@ from ringsight.compute.cpu_sampler import unfold_once
 from ringsight.compute.engine import Engine
 from ringsight.compute.half_precision import is_half, to_half
 from ringsight.compute.trt_build import target_name
-from ringsight.errors import ModelError, OutputError
+from ringsight.errors import ConfigError, ModelError, OutputError
 from ringsight.files import check_outputs, written_whole
 from ringsight.perception.backends import Precision, build_checked, whole_graph
-from ringsight.perception.model import Model, check_input_size, join_engine, read_model
-from ringsight.perception.parity import outputs_for, require_agreement, synthetic_picture
+from ringsight.perception.checkpoints import is_segmenter_checkpoint
+from ringsight.perception.model import Model, read_model
+from ringsight.perception.model_file import SEGMENTER_TASK, check_input_size, describe, join_engine
+from ringsight.perception.parity import AnyModel, outputs_for, require_agreement, synthetic_picture
+from ringsight.perception.segmenter_model import read_segmenter
 from ringsight.views.camera import Camera
+from ringsight.views.label_planner import in_strides
 from ringsight.views.planner import Planner
-from ringsight_export.checkpoint import find_checkpoint, load_checkpoint, sample_images, to_onnx
+from ringsight_export.checkpoint import (
+    find_checkpoint,
+    load_checkpoint,
+    needs_export_extra,
+    sample_images,
+    to_onnx,
+)
 
 _MOST_IMAGES = 8
+_Reference = Callable[[AnyModel, Size], Engine]  # the checkpoint, set up as that form of its export
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +47,7 @@ class ExportJob:
     engine: bool = False
     size_px: Size | None = None
     images: Path | None = None
+    panorama: bool = False  # a segmenter's engine is for one full turn
 
     @property
     def onnx_output(self) -> Path | None:
@@ -69,6 +81,10 @@ def _check(job: ExportJob) -> None:
     if job.source.suffix.lower() not in (".pt", ".onnx"):
         raise ModelError(f"cannot export from {job.source}; give a .pt checkpoint or an .onnx file")
     check_outputs(filter(None, (job.onnx_output, job.engine_output)), [job.source])
+    if job.panorama and not job.engine_output:
+        raise ConfigError(
+            "only an engine is tied to panoramas; leave out --panorama, or add --engine"
+        )
     if job.size_px:
         check_input_size(job.size_px, stride=32)
     if job.engine_output:
@@ -81,36 +97,54 @@ class _Chain:
         self.report: list[str] = []
         self._frames = _frames_of(job.images) if job.images else []
         if job.source.suffix.lower() == ".onnx":
-            self.model = read_model(job.source)
+            self.model = _read(job.source)
             if job.size_px:
                 self.model.check_size(job.size_px)
             return
-        checkpoint = load_checkpoint(find_checkpoint(job.source), scratch)
+        path = find_checkpoint(job.source)
+        load = self._load_segmenter if is_segmenter_checkpoint(path) else self._load_detector
+        graph, reference = load(path)
+        self._frames = self._frames or _frames_of(sample_images())
+        self.model = self._saved(graph, "fp32")
+        for form, size_px in self._trials(self.model):
+            self._compare("checkpoint -> ONNX", reference(form, size_px), form, size_px, "fp32")
+
+    def _load_detector(self, path: Path) -> tuple[onnx.ModelProto, _Reference]:
+        checkpoint = load_checkpoint(path, self._scratch)
         from ringsight_export.torch_engine import TorchEngine
 
-        self._frames = self._frames or _frames_of(sample_images())
-        self.model = self._saved(to_onnx(checkpoint, job.size_px), "fp32")
-        for size_px in self._sizes():
-            self._compare(
-                "checkpoint -> ONNX",
-                TorchEngine(checkpoint, size_px, "cpu"),
-                self.model,
-                size_px,
-                "fp32",
-            )
+        graph = to_onnx(checkpoint, self._job.size_px)
+        return graph, lambda _, size_px: TorchEngine(checkpoint, size_px, "cpu")
 
-    def _saved(self, graph: onnx.ModelProto, precision: Precision) -> Model:
+    def _load_segmenter(self, path: Path) -> tuple[onnx.ModelProto, _Reference]:
+        with needs_export_extra():
+            from ringsight_export.segmenter import segmenter_to_onnx
+            from ringsight_training.segmenter import checkpoint as checkpoints
+            from ringsight_training.segmenter.engine import CheckpointEngine
+
+        checkpoint = checkpoints.load_checkpoint(path)
+        graph = segmenter_to_onnx(checkpoint, self._job.size_px)
+        return graph, lambda form, size: CheckpointEngine(checkpoint.network, size, _wraps(form))
+
+    def _saved(self, graph: onnx.ModelProto, precision: Precision) -> AnyModel:
         path = self._scratch / f"{precision}.onnx"
         onnx.save(graph, path)
-        return replace(read_model(path), shown_as=str(self._job.source))
+        return replace(_read(path), shown_as=str(self._job.source))
 
     def _sizes(self) -> Iterator[Size]:
         """A graph of free size is also tried on a strip, to show that no size is baked in."""
         model = self.model
         fixed = self._job.size_px or model.fixed_size
-        yield fixed or model.nominal_size
+        yield fixed or in_strides(model.nominal_size)
         if not fixed:
             yield 25 * model.stride, 7 * model.stride
+
+    def _trials(self, model: AnyModel) -> Iterator[tuple[AnyModel, Size]]:
+        """A segmenter flies in two forms: with its edges apart, and with them joined."""
+        sizes = list(self._sizes())
+        if isinstance(model, Model):
+            return ((model, size_px) for size_px in sizes)
+        return iter([(replace(model, wraps=False), sizes[0]), (model, sizes[-1])])
 
     def _pictures(self, size_px: Size) -> list[Image]:
         return [
@@ -119,32 +153,48 @@ class _Chain:
         ]
 
     def _compare(
-        self, step: str, source: Engine, result: Model, size_px: Size, precision: Precision
+        self, step: str, source: Engine, result: AnyModel, size_px: Size, precision: Precision
     ) -> None:
         pictures = [*self._pictures(size_px), synthetic_picture(size_px)]
         engine = whole_graph(result, size_px)
         differences = require_agreement(
             result, outputs_for(source, pictures), engine, pictures, precision
         )
-        self.report.append(f"{step} at {size_px[0]}x{size_px[1]} differs by: {differences}")
+        self._note(step, result, size_px, differences)
 
-    def halved(self) -> Model:
+    def _note(self, step: str, model: AnyModel, size_px: Size, differences: object) -> None:
+        where = f"{size_px[0]}x{size_px[1]}" + ", as a panorama," * _wraps(model)
+        self.report.append(f"{step} at {where} differs by: {differences}")
+
+    def halved(self) -> AnyModel:
         graph = onnx.load(self.model.path)
         if is_half(graph):
             return self.model
         half = self._saved(to_half(graph), "fp16")
-        for size_px in self._sizes():
-            source = whole_graph(self.model, size_px)
-            self._compare("FP32 -> FP16", source, half, size_px, "fp16")
+        for (full, size_px), (form, _) in zip(
+            self._trials(self.model), self._trials(half), strict=True
+        ):
+            self._compare("FP32 -> FP16", whole_graph(full, size_px), form, size_px, "fp16")
         return half
 
     def engine_file(self) -> bytes:
-        size_px = next(self._sizes())
+        model, size_px = self.model, next(self._sizes())
+        if not isinstance(model, Model):
+            model = replace(model, wraps=self._job.panorama or model.diet == "panoramas")
         plan, _, differences = build_checked(
-            self.model, size_px, self._job.precision or "fp16", self._pictures(size_px)
+            model, size_px, self._job.precision or "fp16", self._pictures(size_px)
         )
-        self.report.append(f"ONNX -> engine at {size_px[0]}x{size_px[1]} differs by: {differences}")
-        return join_engine(self.model.metadata(size_px), plan)
+        self._note("ONNX -> engine", model, size_px, differences)
+        return join_engine(model.metadata(size_px), plan)
+
+
+def _read(path: Path) -> AnyModel:
+    is_segmenter = describe(path).metadata.get("task") == SEGMENTER_TASK
+    return read_segmenter(path) if is_segmenter else read_model(path)
+
+
+def _wraps(model: AnyModel) -> bool:
+    return not isinstance(model, Model) and model.wraps
 
 
 def _frames_of(path: Path) -> list[Frame]:

@@ -18,7 +18,7 @@ from ringsight.files import cache_folder
 from ringsight.geometry.mounts import Mount
 from ringsight.geometry.radial import Equidistant
 from ringsight.perception import backends
-from ringsight.perception.model import join_engine
+from ringsight.perception.model_file import join_engine
 from ringsight.views.camera import Camera
 from ringsight.views.planner import Planner
 from ringsight.views.table import UNSEEN, build_table

@@ -26,7 +26,7 @@ def module(version="10.3.0"):
     return fake
 
 
-DataType = enum.Enum("DataType", ["FLOAT", "HALF"])
+DataType = enum.Enum("DataType", ["FLOAT", "HALF", "UINT8"])
 TensorIOMode = enum.Enum("TensorIOMode", ["INPUT", "OUTPUT"])
 NetworkDefinitionCreationFlag = enum.IntEnum("NetworkDefinitionCreationFlag", {"STRONGLY_TYPED": 5})
 
@@ -107,8 +107,6 @@ class Runtime:
 
 
 class ICudaEngine:
-    num_io_tensors = 3
-
     def __init__(self, shape, model):
         self._session = onnxruntime.InferenceSession(model)
         (described,) = self._session.get_inputs()
@@ -118,6 +116,10 @@ class ICudaEngine:
         arrays = [image, *self._session.run(None, {described.name: image})]
         self._samples = dict(zip(names, arrays, strict=True))
 
+    @property
+    def num_io_tensors(self):
+        return len(self._samples)
+
     def get_tensor_name(self, index):
         return list(self._samples)[index]
 
@@ -125,7 +127,8 @@ class ICudaEngine:
         return TensorIOMode.INPUT if name == self.get_tensor_name(0) else TensorIOMode.OUTPUT
 
     def get_tensor_dtype(self, name):
-        return DataType.HALF if self._samples[name].dtype == np.float16 else DataType.FLOAT
+        kinds = {"float32": DataType.FLOAT, "float16": DataType.HALF, "uint8": DataType.UINT8}
+        return kinds[self._samples[name].dtype.name]
 
     def get_tensor_shape(self, name):
         shape = self._samples[name].shape
@@ -164,7 +167,7 @@ class IExecutionContext:
                 self._arrays[name][...] = state.fault(result)
 
         fake_cupy.streams[stream_handle].enqueue(infer)
-        return self._is_shaped and len(self._arrays) == 3
+        return self._is_shaped and len(self._arrays) == self._engine.num_io_tensors
 
 
 PUBLIC = [

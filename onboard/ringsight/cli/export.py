@@ -13,6 +13,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--precision", choices=["fp32", "fp16"], help="(fp32 for ONNX, fp16 for an engine)")
     add("--engine", action="store_true", help="also build MODEL.engine, on this GPU")
     add_input_size(parser)
+    add("--panorama", action="store_true", help="a segmenter's engine is for one full turn")
     add("--images", type=Path, metavar="INPUT", help="a video, image or folder to compare on")
 
 
@@ -27,5 +28,6 @@ def run(options: argparse.Namespace) -> None:
         engine=options.engine,
         size_px=overridden(DetectorConfig(), vars(options)).input_size,
         images=options.images,
+        panorama=options.panorama,
     )
     print(*export(job), sep="\n")

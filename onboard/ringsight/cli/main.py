@@ -15,6 +15,8 @@ _COMMANDS = (
     "replay",
     "watch",
     "export",
+    "train",
+    "evaluate",
     "check-gpu",
 )
 

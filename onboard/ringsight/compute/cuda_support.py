@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ringsight.compute.engine import address_of, allocate, load_cupy
+from ringsight.compute.engine import Array, address_of, allocate, load_cupy
 
 THREADS = 256
 _C_TYPES = {"float32": "float", "float16": "Half"}
@@ -43,12 +43,16 @@ def capture(stream: Any, enqueue: Callable[[], object]) -> Any:
 class Mirrored:
     """A device array and its pinned twin: only copies between these can join a CUDA graph."""
 
-    def __init__(self, shape: tuple[int, ...], dtype: Any) -> None:
+    def __init__(self, shape: tuple[int, ...], dtype: Any, device: Array = None) -> None:
         cuda = load_cupy().cuda
         self._runtime = cuda.runtime
-        self.device = allocate("cuda", shape, dtype)
+        self.device = allocate("cuda", shape, dtype) if device is None else device
         pinned = cuda.alloc_pinned_memory(self.device.nbytes)
         self.host = np.frombuffer(pinned, dtype, math.prod(shape)).reshape(shape)
+
+    @classmethod
+    def of(cls, device: Array) -> "Mirrored":
+        return cls(device.shape, device.dtype, device)
 
     def upload(self, stream: Any, rows: int | None = None) -> None:
         self._copy(self.device, self.host, rows, self._runtime.memcpyHostToDevice, stream)

@@ -56,7 +56,12 @@ class OrtEngine:
     capturable = False
 
     def __init__(
-        self, graph: Path | bytes, size_px: Size, device: Device, free_dims: tuple[str, ...]
+        self,
+        graph: Path | bytes,
+        size_px: Size,
+        device: Device,
+        free_dims: tuple[str, ...],
+        label: str = "the model",
     ) -> None:
         """`free_dims` names the input's four dimensions, with "" for those that are fixed."""
         ort = _load_onnxruntime()
@@ -78,7 +83,6 @@ class OrtEngine:
         except BackendError:
             raise
         except Exception as error:  # its errors share no narrower base
-            label = graph if isinstance(graph, Path) else "the model"
             raise ModelError(
                 f"ONNX Runtime cannot run {label} ({first_line(error)}); export it again"
             ) from None

@@ -66,7 +66,11 @@ class TensorRtEngine:
             shape = (1, 3, size_px[1], size_px[0])
             if not self._context.set_input_shape(inputs[0], shape):
                 raise ModelError(f"{label} does not take inputs of shape {shape}; use another size")
-        dtypes = {trt.DataType.FLOAT: np.float32, trt.DataType.HALF: np.float16}
+        dtypes = {
+            trt.DataType.FLOAT: np.float32,
+            trt.DataType.HALF: np.float16,
+            trt.DataType.UINT8: np.uint8,
+        }
 
         def bind(name: str) -> Array:
             shape = tuple(self._context.get_tensor_shape(name))
@@ -79,8 +83,10 @@ class TensorRtEngine:
             return array
 
         self.input = bind(inputs[0])
-        if self.input.shape[:-2] != (1, 3):
-            raise ModelError(f"{label} does not take one RGB image; export it with batch 1")
+        if self.input.shape[:-2] != (1, 3) or self.input.dtype == np.uint8:
+            raise ModelError(
+                f"{label} does not take one RGB image of floats; export it with batch 1"
+            )
         self.outputs = [bind(name) for name in names if name not in inputs]
 
     def run(self) -> None:

@@ -6,8 +6,6 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Literal
 
-import onnx
-
 from ringsight.arrays import Image, Size
 from ringsight.compute.engine import Device, Engine
 from ringsight.compute.half_precision import is_half, to_half
@@ -16,9 +14,11 @@ from ringsight.compute.trt_build import build_plan, target_name
 from ringsight.compute.trt_engine import TensorRtEngine
 from ringsight.errors import BackendError, ModelError
 from ringsight.files import cache_folder, written_whole
-from ringsight.perception.model import Model, split_engine
+from ringsight.perception.model import Model
+from ringsight.perception.model_file import split_engine
 from ringsight.perception.parity import (
-    Differences,
+    AnyModel,
+    Measures,
     outputs_for,
     require_agreement,
     synthetic_picture,
@@ -39,7 +39,7 @@ def on_jetson() -> bool:
 
 
 def open_engine(
-    model: Model,
+    model: AnyModel,
     size_px: Size,
     backend: Backend = "auto",
     precision: Precision = "fp16",
@@ -82,13 +82,14 @@ def open_engine(
     return engine
 
 
-def whole_graph(model: Model, size_px: Size, device: Device = "cpu") -> Engine:
-    return OrtEngine(model.path, size_px, device, model.free_dims)
+def whole_graph(model: AnyModel, size_px: Size, device: Device = "cpu") -> Engine:
+    graph = model.path if isinstance(model, Model) else model.graph().SerializeToString()
+    return OrtEngine(graph, size_px, device, model.free_dims, model.shown_as)
 
 
-def _fastest_on_cpu(model: Model, size_px: Size, least_score: float) -> Engine:
+def _fastest_on_cpu(model: AnyModel, size_px: Size, least_score: float) -> Engine:
     """The sparse engine, if the graph is a known kind and the two agree."""
-    if model.end_to_end:
+    if not isinstance(model, Model) or model.end_to_end:
         return whole_graph(model, size_px)
     pictures = [synthetic_picture(size_px)]
     expected = outputs_for(whole_graph(model, size_px), pictures)
@@ -102,12 +103,12 @@ def _fastest_on_cpu(model: Model, size_px: Size, least_score: float) -> Engine:
 
 
 def build_checked(
-    model: Model, size_px: Size, precision: Precision, pictures: Sequence[Image]
-) -> tuple[bytes, Engine, Differences]:
+    model: AnyModel, size_px: Size, precision: Precision, pictures: Sequence[Image]
+) -> tuple[bytes, Engine, Measures]:
     """A new TensorRT engine that agrees with its ONNX source."""
     pictures = [*pictures, synthetic_picture(size_px)]
     expected = outputs_for(whole_graph(model, size_px), pictures)
-    graph = onnx.load(model.path)
+    graph = model.graph()
     if is_half(graph):
         precision = "fp16"
     elif precision == "fp16":
@@ -123,16 +124,17 @@ def build_checked(
     return plan, engine, require_agreement(model, expected, engine, pictures, precision)
 
 
-def _load_plan(model: Model, plan: bytes, size_px: Size) -> Engine:
+def _load_plan(model: AnyModel, plan: bytes, size_px: Size) -> Engine:
     engine = TensorRtEngine(plan, size_px, model.shown_as)
-    engine.capturable = not model.embeds_nms  # its output's size depends on the data
+    if isinstance(model, Model) and model.embeds_nms:
+        engine.capturable = False  # its output's size depends on the data
     return engine
 
 
 def _cached_tensorrt(
-    model: Model, size_px: Size, precision: Precision, pictures: Pictures
+    model: AnyModel, size_px: Size, precision: Precision, pictures: Pictures
 ) -> Engine:
-    name = f"{model.sha256[:24]}-{size_px[0]}x{size_px[1]}-{precision}-{target_name()}.engine"
+    name = f"{model.graph_id}-{size_px[0]}x{size_px[1]}-{precision}-{target_name()}.engine"
     cached = cache_folder() / name
     if cached.exists():
         try:

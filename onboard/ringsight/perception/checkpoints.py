@@ -8,9 +8,11 @@ from pathlib import Path
 
 from ringsight.errors import ModelError
 from ringsight.files import cache_folder, require_file, sha256_of
-from ringsight.perception.model import FORMAT_VERSION, Model, read_model
+from ringsight.perception.model import Model, no_detector, read_model
+from ringsight.perception.model_file import FORMAT_VERSION, SEGMENTER_TASK
 
 _log = logging.getLogger(__name__)
+_HEAD_BYTES = 1024  # torch.save puts the pickle first, uncompressed
 
 
 def load_model(path: Path) -> Model:
@@ -22,11 +24,24 @@ def load_model(path: Path) -> Model:
             f"model {path} does not exist; check the path, or fetch an official model with "
             f"ringsight export {path.name} -o {path.stem}.onnx"
         )
+    if is_segmenter_checkpoint(path):
+        raise no_detector(path)
+    return replace(read_model(exported(path)), shown_as=str(path))
+
+
+def is_segmenter_checkpoint(path: Path) -> bool:
+    """Without unpickling it, and also if it is cut."""
     require_file(path, "model", ModelError)
-    exported = cache_folder() / f"{sha256_of(path)[:24]}-v{FORMAT_VERSION}.onnx"
-    if not exported.exists():
-        _export(path, exported)
-    return replace(read_model(exported), shown_as=str(path))
+    with path.open("rb") as file:
+        return SEGMENTER_TASK.encode() in file.read(_HEAD_BYTES)
+
+
+def exported(checkpoint: Path) -> Path:
+    """Its ONNX file in the cache."""
+    output = cache_folder() / f"{sha256_of(checkpoint)[:24]}-v{FORMAT_VERSION}.onnx"
+    if not output.exists():
+        _export(checkpoint, output)
+    return output
 
 
 def _export(checkpoint: Path, output: Path) -> None:

@@ -1,6 +1,5 @@
-"""The network on a GPU: upload, sampling, inference and selection replay as one CUDA graph."""
+"""The detector on a GPU: candidates are selected there, and masks computed there."""
 
-import logging
 import math
 from typing import Any
 
@@ -8,16 +7,13 @@ import numpy as np
 
 from ringsight.arrays import Floats
 from ringsight.capture.frame import Frame
-from ringsight.compute.cuda_sampler import CudaSampler
-from ringsight.compute.cuda_support import Mirrored, capture, kernel_source, launch
+from ringsight.compute.cuda_pass import CudaPass
+from ringsight.compute.cuda_support import Mirrored, kernel_source, launch
 from ringsight.compute.engine import Engine, load_cupy
-from ringsight.errors import BackendError
 from ringsight.perception.head import LEADING_COLUMNS, Head, InvalidOutput
 from ringsight.perception.network import Windows
 from ringsight.stopwatch import Stopwatch
-from ringsight.views.table import SamplingTable
 
-_log = logging.getLogger(__name__)
 _USUAL_ROWS = 1024  # what the graph copies back; a crowd costs a second copy, and loses nothing
 
 
@@ -27,10 +23,10 @@ def decoder_source(predictions: np.dtype[Any], prototypes: np.dtype[Any]) -> str
     )
 
 
-class CudaNetwork:
+class CudaNetwork(CudaPass):
     def __init__(self, engine: Engine, head: Head, least_score: float) -> None:
-        self._engine, self._head, self._least_score = engine, head, float(least_score)
-        self._stream = engine.stream
+        super().__init__(engine, self._enqueue_selection)
+        self._head, self._least_score = head, float(least_score)
         source = decoder_source(head.predictions.dtype, head.prototypes.dtype)
         self._select = load_cupy().RawKernel(source, "select_candidates")
         self._masks = load_cupy().RawKernel(source, "mask_logits")
@@ -39,23 +35,8 @@ class CudaNetwork:
         self._jobs = Mirrored((head.anchor_count, 6 + masks), np.float32)
         self._atlas = Mirrored((8 * height * width,), np.float32)
 
-    def use_table(self, table: SamplingTable) -> None:
-        self._table = table
-        self._sampler: CudaSampler | None = None
-        self._graph: Any = None
-
     def propose(self, frame: Frame, watch: Stopwatch) -> Floats:
-        if self._sampler is None or self._sampler.pixel_format is not frame.pixel_format:
-            self._sampler = self._prepare(frame)
-        self._sampler.stage(frame)
-        watch.lap("unfold")  # only the staging: the kernel is part of the graph
-        if self._graph is None:
-            self._enqueue(self._sampler)
-        else:
-            self._graph.launch(self._stream)
-        self._stream.synchronize()
-        watch.lap("network")
-
+        self.run(frame, watch)
         count, invalid = self._rows.host[0, :2].view(np.int32).tolist()
         if invalid:
             raise InvalidOutput
@@ -66,25 +47,8 @@ class CudaNetwork:
         in_order: Floats = rows[np.argsort(rows[:, 0]), 1:]  # threads finish in any order
         return in_order
 
-    def _prepare(self, frame: Frame) -> CudaSampler:
-        sampler = CudaSampler(self._table, frame.pixel_format, self._engine.input, self._stream)
-        self._graph = None
-        if self._engine.capturable:
-            sampler.stage(frame)
-            self._enqueue(sampler)  # a first run compiles and allocates, which a capture forbids
-            self._stream.synchronize()
-            try:
-                self._graph = capture(self._stream, lambda: self._enqueue(sampler))
-            except (BackendError, RuntimeError):  # as for a bare engine that holds NMS
-                self._engine.capturable = False
-                _log.warning("this engine cannot join a CUDA graph, so it runs without one")
-        return sampler
-
-    def _enqueue(self, sampler: CudaSampler) -> None:
+    def _enqueue_selection(self) -> None:
         head = self._head
-        sampler.enqueue_upload()
-        sampler.enqueue_kernel()
-        self._engine.run()
         self._rows.clear(self._stream, 1)
         arguments = (
             *(head.predictions, head.anchor_count, int(head.end_to_end), len(head.labels)),

@@ -11,13 +11,24 @@ from ringsight.compute.cpu_sampler import fill_tensor
 from ringsight.compute.engine import Engine, run_once
 from ringsight.errors import ModelError
 from ringsight.perception.head import COEFFICIENTS, SCORE, Head
+from ringsight.perception.label_head import LabelHead
 from ringsight.perception.model import Model
+from ringsight.perception.segmenter_model import SegmenterModel
 
+AnyModel = Model | SegmenterModel
 _BEST_ANCHORS = 50
 
 
-@dataclass(frozen=True, slots=True)
-class Differences:
+@dataclass(frozen=True)
+class Measures:
+    def __str__(self) -> str:
+        return ", ".join(
+            f"{f.name.replace('_', ' ')} {getattr(self, f.name):.2g}" for f in fields(self)
+        )
+
+
+@dataclass(frozen=True)
+class Differences(Measures):
     """Scores are compared as logits, so that a picture without objects still tests them."""
 
     score_logits: float  # the largest, over the best anchors
@@ -25,15 +36,20 @@ class Differences:
     coefficients: float  # the 90th percentile, relative
     prototypes: float  # relative
 
-    def __str__(self) -> str:
-        return ", ".join(
-            f"{f.name.replace('_', ' ')} {getattr(self, f.name):.2g}" for f in fields(self)
-        )
+
+@dataclass(frozen=True)
+class LabelDifferences(Measures):
+    """Logits too, so that a picture that is all one class still tests the network."""
+
+    logits: float  # relative
+    labels: float  # the share of pixels
 
 
-TOLERANCES = {
-    "fp32": Differences(0.05, 0.01, 0.02, 0.01),  # GPUs compute FP32 convolutions in TF32
-    "fp16": Differences(0.3, 0.05, 0.1, 0.03),
+TOLERANCES: dict[tuple[type[Measures], str], Measures] = {
+    (Differences, "fp32"): Differences(0.05, 0.01, 0.02, 0.01),  # GPUs compute FP32 in TF32
+    (Differences, "fp16"): Differences(0.3, 0.05, 0.1, 0.03),
+    (LabelDifferences, "fp32"): LabelDifferences(0.01, 0.005),
+    (LabelDifferences, "fp16"): LabelDifferences(0.03, 0.02),
 }
 
 
@@ -63,23 +79,27 @@ def outputs_for(engine: Engine, pictures: Sequence[Image]) -> list[list[Floats]]
 
 
 def require_agreement(
-    model: Model,
+    model: AnyModel,
     expected: list[list[Floats]],
     result: Engine,
     pictures: Sequence[Image],
     precision: str,
-) -> Differences:
+) -> Measures:
     """`expected` is what the source gives for the pictures."""
-    found = []
+    found: list[Measures] = []
     for outputs in zip(expected, outputs_for(result, pictures), strict=True):
         for name, arrays in zip(
             ("its source", f"the model on {result.name}"), outputs, strict=True
         ):
             if not all(np.isfinite(array).all() for array in arrays):
                 raise ModelError(f"{model.shown_as}: {name} gives NaN; {_remedy(precision)}")
-        found.append(astuple(_differences(*(Head.of(model, arrays) for arrays in outputs))))
-    worst = Differences(*np.max(found, axis=0).tolist())
-    if not (np.array(astuple(worst)) <= astuple(TOLERANCES[precision])).all():
+        if isinstance(model, Model):
+            found.append(_differences(*(Head.of(model, arrays) for arrays in outputs)))
+        else:
+            found.append(_label_differences(*(LabelHead.of(model, arrays) for arrays in outputs)))
+    kind = type(found[0])
+    worst = kind(*np.max([astuple(one) for one in found], axis=0).tolist())
+    if not (np.array(astuple(worst)) <= astuple(TOLERANCES[kind, precision])).all():
         raise ModelError(
             f"the model on {result.name} differs from its source ({worst}) and was not kept; "
             f"{_remedy(precision)}"
@@ -110,6 +130,13 @@ def _differences(source: Head, result: Head) -> Differences:
         float(np.percentile(np.abs(boxes - actual_boxes[partners]).max(axis=1) / sizes, 90)),
         float(np.percentile(coefficients, 90)),
         float(_relative(source.prototypes.ravel(), result.prototypes.ravel(), axis=0)),
+    )
+
+
+def _label_differences(source: LabelHead, result: LabelHead) -> LabelDifferences:
+    return LabelDifferences(
+        float(_relative(source.logits.ravel(), result.logits.ravel(), axis=0)),
+        float(np.mean(source.labels != result.labels)),
     )
 
 

@@ -5,9 +5,12 @@ import numpy as np
 from ringsight.arrays import Floats
 from ringsight.errors import LensError
 from ringsight.geometry.lens import pixel_grid
+from ringsight.geometry.mounts import azimuth_rad
 from ringsight.views.camera import Camera
 
+FULL_TURN = (-np.pi, 2 * np.pi)  # the seam lies behind the aircraft
 _SAMPLES_A_SIDE = 257
+_WIDEST_GAP_RAD = np.radians(15)  # that still counts as seeing all round
 
 
 class Coverage:
@@ -28,3 +31,13 @@ class Coverage:
         # The true edge lies up to one sample beyond the outermost seen one.
         self.margin_rad = float(np.sqrt(np.median(cell_sr)))
         self.native_px_per_rad = float(np.sqrt(spacing.prod()) / self.margin_rad)
+
+
+def azimuth_arc(bearings: Floats, margin_rad: float) -> tuple[float, float]:
+    """The start and length of the shortest arc that holds the bearings, or FULL_TURN."""
+    azimuths = np.sort(azimuth_rad(bearings))
+    gaps = np.diff(azimuths, append=azimuths[0] + 2 * np.pi)
+    if gaps.max() < _WIDEST_GAP_RAD:
+        return FULL_TURN
+    start = azimuths[(gaps.argmax() + 1) % len(gaps)] - 2 * margin_rad
+    return float(start), float(2 * np.pi - gaps.max() + 4 * margin_rad)

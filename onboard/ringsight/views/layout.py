@@ -70,11 +70,16 @@ class RawView:
     kind: str = "raw"
 
     def locate(self, points: Floats, camera: Camera) -> tuple[Floats, Floats | None]:
-        scale = np.array(
-            [self.source.width / self.rect.width, self.source.height / self.rect.height]
-        )
-        pixels = (points - self.rect.edges_xyxy[:2]) * scale + self.source.edges_xyxy[:2]
+        pixels = _carried(points, self.rect, self.source)
         return pixels, None if camera.lens is None else camera.bearings_of(pixels)
+
+    def points_at(self, pixels: Floats) -> Floats:
+        return _carried(pixels, self.source, self.rect)
+
+
+def _carried(points: Floats, start: Rect, end: Rect) -> Floats:
+    scale = np.array([end.width / start.width, end.height / start.height])
+    return np.asarray((points - start.edges_xyxy[:2]) * scale + end.edges_xyxy[:2])
 
 
 View = UnfoldedView | RawView
@@ -85,6 +90,7 @@ class Layout:
     camera: Camera
     size_px: Size
     views: tuple[View, ...]
+    wraps: bool = False  # the input's left and right edges are neighbours
 
     @property
     def is_raw(self) -> bool:

@@ -3,10 +3,10 @@
 import numpy as np
 
 from ringsight.arrays import Size
-from ringsight.geometry.mounts import Mount, azimuth_rad, elevation_rad
+from ringsight.geometry.mounts import Mount, elevation_rad
 from ringsight.geometry.panoramic import Cylinder, Panorama
 from ringsight.geometry.perspective import Pinhole
-from ringsight.views.coverage import Coverage
+from ringsight.views.coverage import FULL_TURN, Coverage, azimuth_arc
 from ringsight.views.layout import Rect, UnfoldedView, View
 
 GUTTER_PX = 8  # grey between views, so that no object seems to continue into the next
@@ -37,14 +37,9 @@ class Strips:
         self._top, bottom = np.tan(dips) if kind == "cylinder" else dips
         self._height = max(bottom - self._top, margin)
 
-        azimuths = np.sort(azimuth_rad(coverage.bearings[in_band if self.has_band else ...]))
-        gaps = np.diff(azimuths, append=azimuths[0] + 2 * np.pi)
-        self._closed = bool(gaps.max() < _OVERLAP_RAD)
-        if self._closed:  # the seam lies behind the aircraft
-            self._start, self._span = -np.pi, 2 * np.pi
-        else:
-            self._start = azimuths[(gaps.argmax() + 1) % len(gaps)] - 2 * margin
-            self._span = 2 * np.pi - gaps.max() + 4 * margin
+        arc = azimuth_arc(coverage.bearings[in_band if self.has_band else ...], margin)
+        self._closed = arc == FULL_TURN
+        self._start, self._span = arc
 
     @property
     def extent_rad(self) -> tuple[float, float]:

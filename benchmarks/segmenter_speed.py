@@ -1,0 +1,105 @@
+"""From a PAL frame to a label map's bytes at 2048x512: Ringsight beside the usual script.
+
+The script is cv2.remap and the checkpoint in eager PyTorch. Both have all cores, and take turns.
+"""
+
+import argparse
+import time
+from collections.abc import Callable
+from itertools import islice
+from pathlib import Path
+
+import cv2
+import numpy as np
+import torch
+
+from benchmarks.data import CLIPS, data_folder
+from ringsight.capture.footage import open_footage
+from ringsight.capture.frame import Frame
+from ringsight.perception.segmenter import Segmenter
+from ringsight.service import segmenting
+from ringsight.service.assembly import build_rig
+from ringsight.service.config import CameraConfig
+from ringsight.stopwatch import Stopwatch
+from ringsight.wire import ringsight_pb2 as pb
+from ringsight.wire.label_map import pack_cells, unpack_cells
+from ringsight_training.segmenter.checkpoint import load_checkpoint
+
+SIZE_PX = (2048, 512)
+Contender = Callable[[Frame], bytes]
+
+
+def flight_segmenter(model_path: Path, first: Frame) -> Segmenter:
+    clip = CLIPS["street_ring"]
+    lens = data_folder() / "clips" / clip.lens
+    rig = build_rig(CameraConfig(lens=lens, mount="down", field_deg=clip.field_deg))
+    camera, model = rig.planner_for(first).camera, segmenting.load_segmenter(model_path)
+    wanted = segmenting.choose_input(model, camera, size_px=SIZE_PX)
+    layout = segmenting.lay_out_views(model, camera, wanted)
+    segmenter = Segmenter(model, segmenting.open_segmenter_engine(model, layout, "cpu"))
+    segmenter.look_through(layout)
+    return segmenter
+
+
+def ringsight(segmenter: Segmenter, watch: Stopwatch) -> Contender:
+    def run(frame: Frame) -> bytes:
+        watch.start()
+        message = pb.LabelMap()
+        segmenting.fill_label_map(message, segmenter.segment(frame, watch), segmenter.labels)
+        return message.SerializeToString()
+
+    return run
+
+
+def usual_script(checkpoint: Path, positions: np.ndarray, wraps: bool) -> Contender:
+    network = load_checkpoint(checkpoint).network
+    maps = cv2.convertMaps(positions, None, cv2.CV_16SC2)
+
+    @torch.inference_mode()
+    def run(frame: Frame) -> bytes:
+        strip = cv2.cvtColor(cv2.remap(frame.planes[0], *maps, cv2.INTER_LINEAR), cv2.COLOR_BGR2RGB)
+        images = torch.from_numpy(strip).permute(2, 0, 1)[None].contiguous() / 255
+        labels = network(images, wraps)[0].argmax(0).byte().numpy()
+        return pb.LabelMap(cells=pack_cells(labels)).SerializeToString()
+
+    return run
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("checkpoint", type=Path)
+    parser.add_argument("--frames", type=int, default=12)
+    options = parser.parse_args()
+    footage = open_footage(data_folder() / "clips/street_ring.mp4")
+    frames = [Frame((frame.to_bgr(),)) for frame in islice(footage, options.frames + 2)]
+    segmenter, watch = flight_segmenter(options.checkpoint, frames[0]), Stopwatch()
+    positions = segmenter.table.positions
+    contenders = {
+        "Ringsight": ringsight(segmenter, watch),
+        "Script, edges joined": usual_script(options.checkpoint, positions, wraps=True),
+        "Script, edges apart": usual_script(options.checkpoint, positions, wraps=False),
+    }
+    times_ms, messages = {name: [] for name in contenders}, {}
+    for frame in frames:
+        for name, contender in contenders.items():
+            time.sleep(0.05)  # lets the other's threads stop spinning
+            start = time.perf_counter()
+            messages[name] = contender(frame)
+            times_ms[name].append(1000 * (time.perf_counter() - start))
+
+    medians = {name: np.median(times[2:]) for name, times in times_ms.items()}
+    cells = {
+        name: unpack_cells(pb.LabelMap.FromString(message).cells, *SIZE_PX)
+        for name, message in messages.items()
+    }
+    print("| | ms a frame | Times Ringsight's | Labels as Ringsight's | Message, kB |")
+    print("|---" * 5 + "|")
+    for name, ms in medians.items():
+        same = np.mean(cells[name] == cells["Ringsight"])
+        ratio = ms / medians["Ringsight"]
+        print(f"| {name} | {ms:.0f} | {ratio:.2f} | {same:.1%} | {len(messages[name]) / 1e3:.1f} |")
+    print("\nRingsight's last frame, in ms:", {k: round(v / 1e6) for k, v in watch.laps_ns.items()})
+
+
+if __name__ == "__main__":
+    main()

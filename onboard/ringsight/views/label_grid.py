@@ -1,0 +1,130 @@
+"""Carries labels from a network's views onto one grid that needs no lens to read."""
+
+import math
+
+import cv2
+import numpy as np
+
+from ringsight.arrays import Floats, Image, Size
+from ringsight.geometry.lens import normalized
+from ringsight.geometry.mounts import azimuth_rad, elevation_rad
+from ringsight.geometry.panoramic import Panorama
+from ringsight.views.coverage import FULL_TURN, Coverage, azimuth_arc
+from ringsight.views.layout import Layout, RawView, UnfoldedView, View
+from ringsight.views.table import UNSEEN, SamplingTable
+from ringsight.wire.label_map import NOT_SEEN, DirectionGrid
+
+_MOST_CELLS_A_PIXEL = 3  # near a pole the grid spends many cells on few of the network's pixels
+_MOST_COLUMNS = 16384  # OpenCV's maps hold 16-bit numbers
+_ROWS_AT_ONCE = 32
+
+
+class LabelGrid:
+    """Each cell takes the label of one of the network's pixels, as labels cannot be blended."""
+
+    def __init__(self, layout: Layout, table: SamplingTable) -> None:
+        view = layout.views[0]
+        self.directions: DirectionGrid | None = None
+        self._sources: Image | None = None
+        if layout.camera.lens is None or _is_level_turn(layout):  # the view is the grid already
+            self._window = view.rect.slices
+            self._unseen = np.where(table.levels[self._window] == UNSEEN, NOT_SEEN, 0).astype("u1")
+            rows = view.rect.height
+            if isinstance(view, UnfoldedView):
+                self.directions = _directions_of(view)
+        else:
+            self.directions, (columns, rows) = _covering_grid(layout)
+            self._sources = _sources(layout, table, self.directions, (columns, rows))
+        self._row_areas: Floats = np.ones(rows)
+        if self.directions:
+            self._row_areas = np.cos(np.radians(self.directions.elevations_deg(rows))).clip(min=0)
+
+    def cells_from(self, labels: Image) -> Image:
+        if self._sources is None:
+            return np.asarray(labels[self._window] | self._unseen)
+        return cv2.remap(labels, self._sources, None, cv2.INTER_NEAREST, borderValue=(NOT_SEEN,))
+
+    def areas_by_class(self, cells: Image) -> Floats:
+        """In proportion to solid angle or, without a lens, to pixels."""
+        starts_run = np.ones(cells.shape, bool)
+        np.not_equal(cells[:, 1:], cells[:, :-1], out=starts_run[:, 1:])
+        starts = np.flatnonzero(starts_run)
+        areas = np.diff(starts, append=cells.size) * self._row_areas[starts // cells.shape[1]]
+        return np.asarray(np.bincount(cells.ravel()[starts], areas, minlength=NOT_SEEN + 1), float)
+
+
+def _is_level_turn(layout: Layout) -> bool:
+    view = layout.views[0]
+    return layout.wraps and isinstance(view, UnfoldedView) and view.body_from_view[2, 1] > 1 - 1e-12
+
+
+def _directions_of(view: UnfoldedView) -> DirectionGrid:
+    assert isinstance(view.lens, Panorama)
+    bearings = view.bearings_at(np.array([[0.0, 0], [0, 1]]))
+    top, below = np.degrees(elevation_rad(bearings)).tolist()
+    azimuth = math.degrees(azimuth_rad(bearings[0]))
+    return DirectionGrid(azimuth, 360 / view.lens.turn_px, top, top - below)
+
+
+def _covering_grid(layout: Layout) -> tuple[DirectionGrid, Size]:
+    """As fine as the finest view, over all that the camera sees."""
+    coverage = Coverage(layout.camera)
+    margin = coverage.margin_rad
+    start, span = azimuth_arc(coverage.bearings, margin)
+    elevations = elevation_rad(coverage.bearings)
+    high = min(float(elevations.max()) + 2 * margin, np.pi / 2)
+    low = max(float(elevations.min()) - 2 * margin, -np.pi / 2)
+    if max(high, -low) > np.radians(80):  # samples are sparse in azimuth there
+        start, span = FULL_TURN
+    steps = np.concatenate([_pixel_angles(view, layout) for view in layout.views])
+    step = max(
+        min(steps[np.isfinite(steps)], default=margin),
+        math.sqrt(span * (high - low) / (_MOST_CELLS_A_PIXEL * math.prod(layout.size_px))),
+        max(span, high - low) / _MOST_COLUMNS,
+    )
+    columns, rows = math.ceil(span / step), math.ceil((high - low) / step)
+    across, down = span / columns, (high - low) / rows
+    angles = np.degrees([start + across / 2, across, high - down / 2, down]).tolist()
+    return DirectionGrid(*angles), (columns, rows)
+
+
+def _pixel_angles(view: View, layout: Layout) -> Floats:
+    """Of one pixel across and one down, in the view's middle."""
+    _, bearings = view.locate(view.rect.middle + np.array([[0, 0], [1, 0], [0, 1]]), layout.camera)
+    assert bearings is not None
+    if view.kind in ("panorama", "cylinder"):  # away from the horizon, cells narrow with its pixels
+        bearings = np.array([bearings[0], bearings[2]])
+    return np.asarray(np.linalg.norm(normalized(bearings[1:]) - bearings[0], axis=1))
+
+
+def _sources(layout: Layout, table: SamplingTable, grid: DirectionGrid, size: Size) -> Image:
+    """(rows, columns, 2): the pixel of the network's input for each cell, or -1."""
+    azimuths = np.radians(grid.azimuths_deg(size[0]))
+    sources = np.empty((size[1], size[0], 2), np.int16)
+    for top in range(0, size[1], _ROWS_AT_ONCE):
+        elevations = np.radians(grid.elevations_deg(size[1]))[top : top + _ROWS_AT_ONCE, None]
+        level = np.cos(elevations)
+        parts = level * np.cos(azimuths), level * np.sin(azimuths), -np.sin(elevations)
+        bearings = np.stack(np.broadcast_arrays(*parts), axis=-1)
+        sources[top : top + _ROWS_AT_ONCE] = _best_pixels(layout, table, bearings)
+    return sources
+
+
+def _best_pixels(layout: Layout, table: SamplingTable, bearings: Floats) -> Image:
+    """Where views overlap, the pixel farthest from an edge has the most context."""
+    pixels = layout.camera.pixels_of(bearings)
+    seen = layout.camera.sees(pixels, bearings)
+    best = np.full((*seen.shape, 2), -1, np.int16)
+    best_depth = np.where(seen, 0, np.inf)
+    for view in layout.views:
+        left, top, right, bottom = view.rect.edges_xyxy
+        showings = (
+            [view.points_at(pixels)] if isinstance(view, RawView) else view.points_showing(bearings)
+        )
+        for points in showings:
+            x, y = points[..., 0], points[..., 1]
+            depth = np.minimum(np.minimum(x - left, right - x), np.minimum(y - top, bottom - y))
+            deeper = depth > best_depth
+            best[deeper], best_depth[deeper] = np.rint(points[deeper]), depth[deeper]
+    best[table.levels[best[..., 1], best[..., 0]] == UNSEEN] = -1
+    return best

@@ -1,0 +1,102 @@
+"""The device, the precision and the other processes that a run has."""
+
+import ctypes
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as distributed
+
+from ringsight.errors import RingsightError
+from ringsight_training.errors import TrainingError
+
+_T = TypeVar("_T")
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    dtype: torch.dtype  # of the convolutions
+    rank: int = 0
+    processes: int = 1
+
+    @property
+    def leads(self) -> bool:
+        """Only the first process reports and writes."""
+        return self.rank == 0
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
+
+    def summed(self, values: torch.Tensor) -> torch.Tensor:
+        values = values.to(self.device)
+        if self.processes > 1:
+            distributed.all_reduce(values)
+        return values.cpu()
+
+    def from_leader(self, make: Callable[[], _T]) -> _T:
+        """Other machines may lack the leader's files. Its errors are raised everywhere."""
+        box: list[Any] = [None]
+        if self.leads:
+            try:
+                box = [make()]
+            except RingsightError as error:
+                box = [error]
+        if self.processes > 1:
+            distributed.broadcast_object_list(box)
+        if isinstance(box[0], RingsightError):
+            raise box[0]
+        made: _T = box[0]
+        return made
+
+    def __str__(self) -> str:
+        many = f"{self.processes} processes on " if self.processes > 1 else ""
+        return f"{many}{self.device.type} in {str(self.dtype).removeprefix('torch.')}"
+
+
+@contextmanager
+def open_hardware(device: str, mixed_precision: bool) -> Iterator[Hardware]:
+    """Joins the other processes if torchrun started this one. `device` is auto, cpu or cuda."""
+    local_rank = int(os.environ.get("LOCAL_RANK", 0))
+    if device == "cuda" or (device == "auto" and torch.cuda.is_available()):
+        if local_rank >= torch.cuda.device_count():
+            raise TrainingError(
+                f"torch finds {torch.cuda.device_count()} GPUs and needs {local_rank + 1}; start "
+                "one process a GPU, or pass --device cpu"
+            )
+        chosen = torch.device("cuda", local_rank)
+        torch.cuda.set_device(chosen)
+        torch.backends.cudnn.benchmark = True
+        half = torch.bfloat16 if torch.cuda.get_device_capability()[0] >= 8 else torch.float16
+    else:
+        chosen = torch.device("cpu")
+        half = torch.bfloat16 if _cpu_has_bfloat16() else torch.float32
+        _keep_freed_memory()
+    dtype = half if mixed_precision else torch.float32
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        yield Hardware(chosen, dtype)
+        return
+    distributed.init_process_group("nccl" if chosen.type == "cuda" else "gloo")
+    try:
+        yield Hardware(chosen, dtype, distributed.get_rank(), distributed.get_world_size())
+    finally:
+        distributed.destroy_process_group()
+
+
+def _cpu_has_bfloat16() -> bool:
+    """Where it is only emulated, it is slower than FP32."""
+    described = Path("/proc/cpuinfo")
+    return described.exists() and "avx512_bf16" in described.read_text()
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands each large tensor back to the kernel, and a quarter of a step is page faults."""
+    with suppress(OSError, AttributeError):
+        mallopt = ctypes.CDLL("libc.so.6").mallopt
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)

@@ -1,0 +1,1 @@
+"""The segmenter of Aerial-PASS: its network, its data, its training and its scores."""

@@ -1,0 +1,63 @@
+"""The checkpoint file: tensors and plain values only, so that loading it runs no code."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ringsight.arrays import Size
+from ringsight.errors import ModelError, first_line
+from ringsight.files import require_file, written_whole
+from ringsight.perception.model_file import SEGMENTER_TASK
+from ringsight.views.label_planner import Diet
+from ringsight_training.segmenter.classes import ClassList
+from ringsight_training.segmenter.network import AerialPass, Shape
+
+_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    network: AerialPass
+    classes: ClassList
+    size_px: Size  # of the largest picture that it was trained on
+    diet: Diet
+    progress: dict[str, Any] | None = None  # what a resume needs; only the last one has it
+
+    def save(self, path: Path) -> None:
+        weights = self.network.state_dict()
+        content = {
+            SEGMENTER_TASK: _VERSION,
+            "shape": asdict(self.network.shape),
+            "weights": {name: tensor.cpu().contiguous() for name, tensor in weights.items()},
+            "labels": self.classes.names,
+            "mask_values": self.classes.to_json(),
+            "size_px": self.size_px,
+            "diet": self.diet,
+            "progress": self.progress,
+        }
+        # Given a path, torch writes the file's name into it, and hides a full disk's error.
+        with written_whole(path) as draft, draft.open("wb") as file:
+            torch.save(content, file)
+
+
+def load_checkpoint(path: Path) -> Checkpoint:
+    require_file(path, "checkpoint", ModelError)
+    try:
+        content = torch.load(path, map_location="cpu", weights_only=True)
+        if content[SEGMENTER_TASK] > _VERSION:
+            raise ModelError(f"{path} is in a newer format; upgrade Ringsight")
+        network = AerialPass(Shape(**content["shape"]))
+        network.load_state_dict(content["weights"])
+        classes = ClassList.from_json(content["labels"], content["mask_values"])
+        width, height = content["size_px"]
+        return Checkpoint(
+            network.eval(), classes, (width, height), content["diet"], content["progress"]
+        )
+    except ModelError:
+        raise
+    except Exception as error:  # unpickling can raise anything
+        raise ModelError(
+            f"{path} is cut or no segmenter checkpoint ({first_line(error)}); copy it again"
+        ) from None

@@ -1,0 +1,56 @@
+"""A checkpoint behind the engine interface: to be scored, and to check its exports against."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from ringsight.arrays import Size
+from ringsight.compute.engine import Array, Device
+from ringsight.files import sha256_of
+from ringsight.perception.segmenter_model import SegmenterModel
+from ringsight.views.label_planner import STRIDE
+from ringsight_training.segmenter.checkpoint import Checkpoint
+from ringsight_training.segmenter.network import COARSE_PX, AerialPass, full_size
+
+
+def described(checkpoint: Checkpoint, path: Path) -> SegmenterModel:
+    """As its export would describe itself."""
+    return SegmenterModel(
+        path=path,
+        shown_as=str(path),
+        sha256=sha256_of(path),
+        labels=checkpoint.classes.names,
+        nominal_size=checkpoint.size_px,
+        stride=STRIDE,
+        fixed_size=None,
+        diet=checkpoint.diet,
+        wraps=True,
+        mask_values=checkpoint.classes.to_json(),
+    )
+
+
+class CheckpointEngine:
+    device: Device = "cpu"  # where its buffers are; the network may be on a GPU
+    capturable = False
+    stream = None
+
+    def __init__(self, network: AerialPass, size_px: Size, wraps: bool) -> None:
+        self.name = f"torch {torch.__version__} on {network.mean.device.type}"
+        self._network, self._wraps = network, wraps
+        width, height = size_px
+        self.input = np.zeros((1, 3, height, width), np.float32)
+        coarse = (1, network.shape.classes, height // COARSE_PX, width // COARSE_PX)
+        self.outputs: list[Array] = [
+            np.zeros((1, height, width), np.uint8),
+            np.zeros((1, 1, 1, 1), np.float32),
+            np.zeros(coarse, np.float32),
+        ]
+
+    @torch.no_grad()
+    def run(self) -> None:
+        images = torch.from_numpy(self.input).to(self._network.mean.device)
+        logits = self._network.coarse_logits(images, self._wraps)
+        labels = full_size(logits).max(dim=1).indices
+        for output, result in zip(self.outputs, (labels, logits.sum(), logits), strict=True):
+            output[...] = result.cpu().numpy()

@@ -1,0 +1,136 @@
+"""Scores a segmenter by the label maps that a subscriber would get."""
+
+import heapq
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ringsight.arrays import Image, Ints
+from ringsight.capture.frame import Frame
+from ringsight.compute.engine import Engine
+from ringsight.errors import ModelError
+from ringsight.geometry.lens import pixel_grid
+from ringsight.perception.head import InvalidOutput
+from ringsight.perception.segmenter import Segmenter
+from ringsight.perception.segmenter_model import SegmenterModel
+from ringsight.service.segment_overlay import Tinter
+from ringsight.service.segmenting import choose_input, fill_label_map, lay_out_views
+from ringsight.stopwatch import Stopwatch
+from ringsight.views.camera import Camera
+from ringsight.views.layout import Layout
+from ringsight.wire import ringsight_pb2 as pb
+from ringsight.wire.label_map import LabelMap
+from ringsight_training.errors import DataError
+from ringsight_training.segmenter.class_files import read_class_file
+from ringsight_training.segmenter.classes import IGNORED, ClassList, Entry
+from ringsight_training.segmenter.folders import Pair
+from ringsight_training.segmenter.scores import confusion, iou_by_class, mean_iou, pixel_accuracy
+from ringsight_training.segmenter.source import Source
+from ringsight_training.segmenter.survey import read_pair
+
+OpenEngine = Callable[[Layout, Frame], Engine]
+_SIZES_KEPT_OPEN = 3
+
+
+@dataclass(frozen=True, order=True)
+class Case:
+    wrong_share: float
+    image: Path
+    truth: Image = field(compare=False)
+    predicted: Image = field(compare=False)
+
+
+@dataclass(frozen=True)
+class Scores:
+    labels: tuple[str, ...]
+    counts: Ints
+    images: int
+    worst: list[Case]  # the worst first
+
+    def as_json(self) -> dict[str, Any]:
+        """In per cent."""
+        ious = [None if np.isnan(iou) else round(100 * iou, 2) for iou in iou_by_class(self.counts)]
+        return {
+            "images": self.images,
+            "miou": round(100 * mean_iou(self.counts), 2),
+            "iou": dict(zip(self.labels, ious, strict=True)),
+            "pixel_accuracy": round(100 * pixel_accuracy(self.counts), 2),
+            "worst": [
+                {"image": str(case.image), "wrong": round(100 * case.wrong_share, 2)}
+                for case in self.worst
+            ],
+        }
+
+
+def classes_for(model: SegmenterModel, source: Source) -> ClassList:
+    """The masks' values, as in the model's training unless a list says otherwise."""
+    entries: Sequence[Entry]
+    if source.class_file:
+        entries = read_class_file(source.class_file)
+    else:
+        trained = ClassList.from_json(model.labels, model.mask_values)
+        entries = trained.entries
+    listed = ClassList.of(entries, source.ignore)
+    if unknown := [name for name in listed.names if name not in model.labels]:
+        raise DataError(
+            f"{model.shown_as} has no class {unknown[0]!r}; rename it in the class list, or pass "
+            "it to --ignore"
+        )
+    model_ids = {index: model.labels.index(name) for index, name in enumerate(listed.names)}
+    ids = {value: model_ids.get(index, IGNORED) for value, index in listed.ids.items()}
+    return ClassList(model.labels, ids)
+
+
+class _Sight:
+    """The flight pipeline for one camera, and the way from its label maps back to its pixels."""
+
+    def __init__(self, model: SegmenterModel, layout: Layout, engine: Engine) -> None:
+        self._segmenter = Segmenter(model, engine)
+        self._segmenter.look_through(layout)
+        camera = layout.camera
+        self._tinter = Tinter.of_camera(camera)
+        self.blind: Any = False if camera.usable is None else ~camera.usable
+        if camera.lens is not None:
+            pixels = pixel_grid(camera.size_px)
+            self.blind = ~camera.sees(pixels, camera.bearings_of(pixels))
+
+    def class_ids(self, frame: Frame) -> Image:
+        message = pb.LabelMap(header=pb.Header(status=pb.STATUS_OK))
+        fill_label_map(message, self._segmenter.segment(frame, Stopwatch()), self._segmenter.labels)
+        return self._tinter.class_ids(LabelMap.from_message(message))
+
+
+def score(
+    model: SegmenterModel, open_engine: OpenEngine, source: Source, pairs: Iterable[Pair], keep: int
+) -> Scores:
+    """Each mask counts at its own size. `keep` is how many of the worst cases are wanted."""
+    classes, rig = classes_for(model, source), source.rig
+
+    @lru_cache(_SIZES_KEPT_OPEN)
+    def sight_of(camera: Camera) -> _Sight:
+        wanted = choose_input(model, camera, rig.views, source.size_px)
+        layout = lay_out_views(model, camera, wanted, rig.views)
+        return _Sight(model, layout, open_engine(layout, frame))
+
+    count = len(model.labels)
+    total, images, worst = np.zeros((count, count + 1), np.int64), 0, list[Case]()
+    for pair in pairs:
+        image, mask = read_pair(pair)
+        truth, frame = classes.labels_of(mask, pair.mask), Frame((image,))
+        sight = sight_of(rig.planner_for(frame).camera)
+        truth[sight.blind] = IGNORED
+        try:
+            predicted = sight.class_ids(frame)
+        except InvalidOutput:
+            raise ModelError(f"{model.shown_as} gives NaN for {pair.image}; use fp32") from None
+        counts = confusion(truth, predicted, count)
+        total, images = total + counts, images + 1
+        case = Case(1 - pixel_accuracy(counts), pair.image, truth, predicted)
+        worst = heapq.nlargest(keep, [*worst, case])
+    if not total.any():
+        raise DataError(f"all of {source.folder} is ignored; check the class list")
+    return Scores(model.labels, total, images, worst)

@@ -1,0 +1,120 @@
+"""Finds images and their masks, in the layouts that data sets come in.
+
+An image and its mask have the same path, once the words that say which is which are taken out.
+"""
+
+import logging
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from ringsight.capture.images import SUFFIXES
+from ringsight_training.errors import DataError
+
+_log = logging.getLogger("ringsight.training")
+_SPLITS = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["val", "valid", "validation"], "val"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
+_MASK_FOLDER = re.compile(
+    r"(?:(.*)[_ -])?(?:masks?|labels?|annotations?|ann|ann_dir|gt|gtfine|segmentationclass)"
+    r"|(.*)annot"
+)
+_IMAGE_FOLDER = re.compile(r"(?:(.*)[_ -])?(?:images?|imgs?|img_dir|jpegimages|leftimg8bit)")
+_MASK_ENDING = re.compile(r"_(gtfine_labelids|mask|label|gt)$")
+_IMAGE_ENDING = re.compile(r"_(leftimg8bit|image|img)$")
+_OTHER_CITYSCAPES_FILE = re.compile(r"_gtfine_(?!labelids$)")
+
+
+@dataclass(frozen=True, slots=True)
+class Pair:
+    image: Path
+    mask: Path
+    split: str  # train, val, test, or "" where the folders do not say
+
+
+_Files = dict[tuple[str, ...], dict[str, Path]]  # by folder and name, both without their role
+
+
+def find_pairs(data: Path) -> list[Pair]:
+    """Sorted by path. An image or a mask that lacks its partner is an error."""
+    if not data.is_dir():
+        raise DataError(f"{data} is no folder; give the folder that holds images and masks")
+    images, masks = _by_role(data, [data])
+    if images and not masks:  # as camvid/test, beside camvid/testannot
+        inner = Path(os.path.normpath(data.absolute()))
+        beside = [one for one in inner.parent.iterdir() if _MASK_FOLDER.fullmatch(one.name.lower())]
+        images, masks = _by_role(inner.parent, [inner, *beside])
+        masks = {folder: files for folder, files in masks.items() if folder in images}
+    if not images.keys() & masks.keys():
+        raise DataError(
+            f"{data} holds no images with masks; put them in images/ and masks/ under equal names"
+        )
+    pairs = []
+    for folder in sorted(images.keys() | masks.keys()):
+        pictures, labels = images.get(folder, {}), masks.get(folder, {})
+        if not labels:
+            _log.warning("%s has no masks, and is left out", next(iter(pictures.values())).parent)
+            continue
+        for name in sorted(pictures.keys() ^ labels.keys()):
+            path, lack = (pictures[name], "mask") if name in pictures else (labels[name], "image")
+            raise DataError(f"{path} has no {lack} of the same name; add one, or move it away")
+        words = [word for part in folder for word in re.split(r"[_ -]", part)]
+        split = next((_SPLITS[word] for word in words if word in _SPLITS), "")
+        pairs += [Pair(pictures[name], labels[name], split) for name in sorted(pictures)]
+    return pairs
+
+
+def _by_role(root: Path, folders: list[Path]) -> tuple[_Files, _Files]:
+    images: _Files = {}
+    masks: _Files = {}
+    for path in (path for folder in folders for path in _pictures_under(folder)):
+        name = path.stem.lower()
+        if _OTHER_CITYSCAPES_FILE.search(name):
+            continue
+        is_mask, folder = bool(_MASK_ENDING.search(name)), []
+        for part in path.parent.relative_to(root).parts:
+            as_mask = _MASK_FOLDER.fullmatch(part.lower())
+            role = as_mask or _IMAGE_FOLDER.fullmatch(part.lower())
+            is_mask = bool(as_mask) if role else is_mask
+            folder.append("".join(role.groups("")) if role else part.lower())
+        name = (_MASK_ENDING if is_mask else _IMAGE_ENDING).sub("", name)
+        files = (masks if is_mask else images).setdefault(tuple(filter(None, folder)), {})
+        if files.setdefault(name, path) != path:
+            raise DataError(f"{path} and {files[name]} go by one name; move one of them away")
+    return images, masks
+
+
+def _pictures_under(top: Path) -> Iterator[Path]:
+    visited = set()
+    for folder, inner, names in os.walk(top, followlinks=True):
+        inner[:] = sorted(name for name in inner if not name.startswith((".", "__MACOSX")))
+        if (real := Path(folder).resolve()) in visited:  # a link back to a folder above
+            inner.clear()
+            continue
+        visited.add(real)
+        paths = (Path(folder, name) for name in sorted(names) if not name.startswith("."))
+        yield from (path for path in paths if path.suffix.lower() in SUFFIXES)
+
+
+def training_split(pairs: list[Pair]) -> tuple[list[Pair], list[Pair]]:
+    """What to learn from, and what to choose the best epoch on. Test images are in neither."""
+    train = [pair for pair in pairs if pair.split in ("train", "")]
+    val = [pair for pair in pairs if pair.split == "val"]
+    if not val:  # one block, as neighbouring frames of a video would flatter a random choice
+        count = max(1, len(train) // 10)
+        train, val = train[:-count], train[-count:]
+    if not train:
+        raise DataError("there are too few images to train on; give two or more outside test/")
+    return train, val
+
+
+def scoring_split(pairs: list[Pair], wanted: str | None) -> tuple[str, list[Pair]]:
+    """By default the images that training is least likely to have seen."""
+    for split in [wanted] if wanted else ["test", "val", "all"]:
+        if chosen := [pair for pair in pairs if split in (pair.split, "all")]:
+            return split, chosen
+    raise DataError(f"there is no {wanted} folder with masks; choose another split")

@@ -1,0 +1,85 @@
+"""Labelled images as the network will get them in flight."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from ringsight.arrays import Image, Size
+from ringsight.capture.frame import Frame
+from ringsight.capture.images import read_image
+from ringsight.compute.cpu_sampler import CpuSampler
+from ringsight.errors import ConfigError
+from ringsight.views.camera import Camera
+from ringsight.views.label_planner import Diet, LabelPlanner, SegmenterInput, in_strides
+from ringsight.views.rig import Rig
+from ringsight.views.table import UNSEEN, build_table
+from ringsight_training.segmenter.classes import IGNORED, ClassList
+from ringsight_training.segmenter.folders import Pair
+from ringsight_training.segmenter.survey import Survey, read_pair
+
+_FRAMES_FOR_THE_LIT_FIELD = 16
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    picture: Image  # BGR
+    labels: Image
+
+
+class _Unfolding:
+    def __init__(self, planner: LabelPlanner, wanted: SegmenterInput) -> None:
+        table = build_table(planner.layout(wanted))
+        self._sampler = CpuSampler(table)
+        self._nearest = np.rint(table.positions).astype(np.int16)
+        self._nearest[table.levels == UNSEEN] = -1
+
+    def __call__(self, sample: Sample) -> Sample:
+        labels = cv2.remap(
+            sample.labels, self._nearest, None, cv2.INTER_NEAREST, borderValue=(IGNORED,)
+        )
+        return Sample(self._sampler.unfold(Frame((sample.picture,))), labels)
+
+
+class Samples:
+    """With a lens, the images are that camera's frames, and are unfolded with their masks."""
+
+    def __init__(
+        self, found: Survey, classes: ClassList, rig: Rig, size_px: Size | None, panoramas: bool
+    ) -> None:
+        self._classes = classes
+        self._unfoldings: dict[Size, _Unfolding] = {}
+        self.diet: Diet = "panoramas" if panoramas else "images"
+        self.wraps = panoramas
+        sizes = sorted({contents.size_px for contents in found.values()}, key=max)
+        self.size_px = size_px or sizes[-1]
+        self._is_resized = bool(size_px or panoramas or rig.lens or rig.mask is not None)
+        if panoramas and rig.lens:
+            raise ConfigError("ready-made panoramas have no lens; leave out --panoramas or --lens")
+        if not self._is_resized:
+            return
+        planners = [LabelPlanner(_camera(rig, found, size), rig.views, self.diet) for size in sizes]
+        self.size_px = size_px or planners[-1].natural_size(sizes[-1])
+        self.wraps = planners[-1].is_panorama
+        if rig.lens and rig.views != "raw":
+            self.diet = "views"
+        for size, planner in zip(sizes, planners, strict=True):
+            wanted = SegmenterInput(in_strides(self.size_px), self.wraps)
+            self._unfoldings[size] = _Unfolding(planner, wanted)
+
+    def size_of(self, image_px: Size) -> Size:
+        return self.size_px if self._is_resized else image_px
+
+    def read(self, pair: Pair) -> Sample:
+        image, mask = read_pair(pair)
+        sample = Sample(image, self._classes.labels_of(mask, pair.mask))
+        unfolding = self._unfoldings.get((image.shape[1], image.shape[0]))
+        return unfolding(sample) if unfolding else sample
+
+
+def _camera(rig: Rig, found: Survey, size_px: Size) -> Camera:
+    pairs = [pair for pair, contents in found.items() if contents.size_px == size_px]
+    count = _FRAMES_FOR_THE_LIT_FIELD if rig.lens else 1
+    for pair in pairs[:: max(1, len(pairs) // count)]:
+        camera = rig.planner_for(Frame((read_image(pair.image),))).camera
+    return camera

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from ringsight.errors import ModelError, first_line
-from ringsight_training.segmenter.wrapping import around
+from ringsight_training.segmenter.wrapping import renewed
 
 IMAGENET_WEIGHTS = "resnet18.a1_in1k"
 
@@ -43,15 +43,13 @@ class Encoder(nn.Module):
         self.layer3 = _stage(channels[1], channels[2], 2)
         self.layer4 = _stage(channels[2], channels[3], 2)
 
-    def forward(self, images: Tensor, wraps: bool) -> list[Tensor]:
-        levels = [around(self._first_level, images, 24 * wraps, stride=4)]
-        for stage in (self.layer2, self.layer3, self.layer4):
-            levels.append(around(stage, levels[-1], 8 * wraps, stride=2))
-        return levels
-
-    def _first_level(self, images: Tensor) -> Tensor:
-        features: Tensor = self.layer1(self.maxpool(self.bn1(self.conv1(images)).relu_()))
-        return features
+    def forward(self, images: Tensor, margin_px: int) -> list[Tensor]:
+        """The images have a margin, and so has each level. It is renewed before it is used up."""
+        first = self.layer1(self.maxpool(self.bn1(self.conv1(images)).relu_()))  # reaches 21 px
+        second = renewed(self.layer2(first), margin_px // 8)  # 28 px more
+        third = renewed(self.layer3(second), margin_px // 16)  # 56 px
+        fourth = renewed(self.layer4[0](third), margin_px // 32)  # 48 px
+        return [first, second, third, self.layer4[1](fourth)]  # 64 px
 
     def load_imagenet(self) -> None:
         import timm

@@ -10,6 +10,7 @@ from ringsight_training.segmenter.encoder import Encoder
 from ringsight_training.segmenter.wrapping import around, trimmed, widened
 
 COARSE_PX = 4  # the side of the cells that the decoder ends on
+_MARGIN_PX = 64  # on each side of a panorama
 _IMAGENET_MEAN = (0.485, 0.456, 0.406)
 _IMAGENET_STD = (0.229, 0.224, 0.225)
 _POOLS = ((5, 2), (9, 4), (17, 8))  # kernel and stride
@@ -124,9 +125,11 @@ class AerialPass(nn.Module):
 
     def coarse_logits(self, images: Tensor, wraps: bool) -> Tensor:
         """At a quarter of the images' size."""
-        *levels, deepest = self.encoder((images - self.mean) / self.std, wraps)
-        features = widened(self.context(deepest, wraps), 2 * wraps)
-        for step, (lateral, blend) in enumerate(zip(self.laterals, self.blends, strict=True)):
-            level = widened(levels.pop(), (4 << step) * wraps)
+        margin_px = _MARGIN_PX * wraps
+        normal = widened((images - self.mean) / self.std, margin_px)
+        *levels, deepest = self.encoder(normal, margin_px)
+        columns = margin_px // 32
+        features = widened(self.context(trimmed(deepest, columns), wraps), columns)
+        for level, lateral, blend in zip(levels[::-1], self.laterals, self.blends, strict=True):
             features = blend(enlarged(features, 2) + lateral(level))
-        return trimmed(self.classifier(features), 16 * wraps)
+        return trimmed(self.classifier(features), margin_px // COARSE_PX)

@@ -26,8 +26,11 @@ def trimmed(features: Tensor, columns: int) -> Tensor:
     return features[..., columns:-columns] if columns else features
 
 
-def around(
-    layers: Callable[[Tensor], Tensor], features: Tensor, reach: int, stride: int = 1
-) -> Tensor:
-    """`reach` is in columns of the input, and a multiple of `stride`. With 0 nothing wraps."""
-    return trimmed(layers(widened(features, reach)), reach // stride)
+def renewed(features: Tensor, columns: int) -> Tensor:
+    """Layers spoil the margin from its outer edge inwards. This takes it afresh."""
+    return widened(trimmed(features, columns), columns)
+
+
+def around(layers: Callable[[Tensor], Tensor], features: Tensor, reach: int) -> Tensor:
+    """For layers that keep the size, and look `reach` columns aside. With 0 nothing wraps."""
+    return trimmed(layers(widened(features, reach)), reach)

@@ -22,7 +22,7 @@ from ringsight.service.assembly import build_rig
 from ringsight.service.config import CameraConfig
 from ringsight.stopwatch import Stopwatch
 from ringsight.wire import ringsight_pb2 as pb
-from ringsight.wire.label_map import pack_cells, unpack_cells
+from ringsight.wire.label_map import NOT_SEEN, pack_cells, unpack_cells
 from ringsight_training.segmenter.checkpoint import load_checkpoint
 
 SIZE_PX = (2048, 512)
@@ -95,7 +95,7 @@ def main() -> None:
     print("| | ms a frame | Times Ringsight's | Labels as Ringsight's | Message, kB |")
     print("|---" * 5 + "|")
     for name, ms in medians.items():
-        same = np.mean(cells[name] == cells["Ringsight"])
+        same = np.mean((cells[name] == cells["Ringsight"])[cells["Ringsight"] != NOT_SEEN])
         ratio = ms / medians["Ringsight"]
         print(f"| {name} | {ms:.0f} | {ratio:.2f} | {same:.1%} | {len(messages[name]) / 1e3:.1f} |")
     print("\nRingsight's last frame, in ms:", {k: round(v / 1e6) for k, v in watch.laps_ns.items()})

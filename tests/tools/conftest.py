@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import pytest
+import torch
 
 from benchmarks.data import WEIGHTS
 from ringsight_export.checkpoint import load_checkpoint
@@ -15,3 +16,12 @@ def weights(data):
 def stock_onnx(weights, tmp_path_factory):
     """As `yolo export format=onnx` writes it."""
     return Path(load_checkpoint(weights, tmp_path_factory.mktemp("stock")).export(format="onnx"))
+
+
+@pytest.fixture(scope="module")
+def one_thread():
+    """Tiny tensors gain nothing from more, and stall on a busy machine."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)

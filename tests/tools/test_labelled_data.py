@@ -52,6 +52,7 @@ def write_masks(folder, saved_as, image="images/{}.jpg", mask="masks/{}.png"):
 )
 def test_layouts(tmp_path, image, mask, split):
     write_masks(tmp_path, lambda labels: labels, image, mask)
+    save(tmp_path / "run.curves.png", scene(0)[0])
     (tmp_path / image.format("._0")).write_bytes(b"what macOS leaves")
     assert [(pair.image, pair.mask, pair.split) for pair in find_pairs(tmp_path)] == [
         (tmp_path / image.format(n), tmp_path / mask.format(n), split) for n in range(3)
@@ -76,7 +77,9 @@ INDEX_MASKS = {
 
 @pytest.mark.parametrize("kind", INDEX_MASKS)
 def test_index_masks_give_numbered_classes_however_they_are_saved(tmp_path, kind):
-    found = lesson(write_masks(tmp_path, INDEX_MASKS[kind]))
+    write_masks(tmp_path, INDEX_MASKS[kind])
+    save(tmp_path / "masks/2.png", scene(2)[1])
+    found = lesson(tmp_path)
     assert found.classes.names == ("0", "1", "2")
     assert_array_equal(first_labels(found), scene(0)[1])
 
@@ -101,6 +104,9 @@ def test_colours_without_a_list_name_themselves(tmp_path):
     found = lesson(write_masks(tmp_path, own_palette))
     assert found.classes.names == ("#1E1EDC", "#787878", "#DC1E1E")
     assert_array_equal(first_labels(found), np.array([1, 2, 0])[scene(0)[1]])
+    (tmp_path / "classes.txt").write_text("grey\nred\nblue")
+    with pytest.raises(DataError, match="palettes differ"):
+        lesson(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -163,7 +169,8 @@ def test_cityscapes_and_uavid_bring_their_classes(tmp_path):
         (lambda d: (d / "images/001.png").unlink(), "001.png has no image"),
         (lambda d: (d / "masks/001.png").write_bytes(b"\x89PNG"), "001.png is unreadable"),
         (lambda d: save(d / "masks/001.png", scene(0, (48, 32))[1]), "48x32 but its image is 96x"),
-        (lambda d: save(d / "masks/001.png", scene(0)[0]), r"in \S+001.png\); save them without"),
+        (lambda d: save(d / "masks/001.png", scene(0)[0]), "colours; save it without smoothing"),
+        (lambda d: save(d / "masks/001.png", scene(0)[0][..., 0]), r"001.png\); save them without"),
         (lambda d: save(d / "masks/001.jpg", scene(0)[1]), "go by one name"),
         (lambda d: (d / "masks").rename(d / "other"), "no images with masks"),
     ],

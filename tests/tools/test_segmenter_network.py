@@ -6,10 +6,16 @@ import torch
 from torch.nn.functional import cross_entropy, one_hot
 from torch.testing import assert_close
 
+from ringsight_training.hardware import Hardware
 from ringsight_training.segmenter.classes import IGNORED
+from ringsight_training.segmenter.learner import Learner
 from ringsight_training.segmenter.loss import segmentation_loss
 from ringsight_training.segmenter.network import AerialPass, Edapp, Shape
+from ringsight_training.segmenter.recipe import Recipe
 from ringsight_training.segmenter.scores import confusion, iou_by_class, mean_iou
+from tests.tools.labelled import scene
+
+pytestmark = pytest.mark.usefixtures("one_thread")
 
 
 @pytest.fixture(autouse=True)
@@ -64,6 +70,17 @@ def test_the_loss_is_weighted_cross_entropy_plus_soft_iou():
     expected = cross_entropy(logits, truth, weights, ignore_index=IGNORED) + 1 - iou.mean()
     assert_close(segmentation_loss(logits, truth.byte(), weights), expected)
     assert segmentation_loss(logits, torch.full_like(truth, IGNORED), weights) == 0
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16], ids=str)
+def test_each_precision_learns(dtype):
+    """FP16, with its loss scaling, is what an older GPU gets."""
+    pictures, labels = (torch.tensor(np.array(n)) for n in zip(*map(scene, (0, 1)), strict=True))
+    recipe = Recipe(width=0.125, learning_rate=1e-2)
+    hardware = Hardware(torch.device("cpu"), dtype)
+    learner = Learner(AerialPass(Shape(3, recipe.width)), recipe, np.ones(3), hardware)
+    losses = [learner.learn(pictures, labels, done=0) for _ in range(10)]
+    assert losses[-1] < 0.7 * losses[0]
 
 
 def test_iou_by_hand():

@@ -32,15 +32,7 @@ from tests.support.scenes import KALIBR, bearing, fisheye
 from tests.tools.labelled import TINY, save, scene, write_set
 
 EPOCHS = 8
-
-
-@pytest.fixture(scope="module", autouse=True)
-def _one_thread():
-    """Such small tensors gain nothing from more, and stall on a busy machine."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(before)
+pytestmark = pytest.mark.usefixtures("one_thread")
 
 
 def run(*arguments):
@@ -70,7 +62,7 @@ def blocks(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def trained(blocks, tmp_path_factory):
+def trained(one_thread, blocks, tmp_path_factory):
     path = tmp_path_factory.mktemp("run") / "blocks.pt"
     assert train(blocks, path, "--epochs", EPOCHS) == 0
     return path

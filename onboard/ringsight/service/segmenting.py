@@ -1,5 +1,6 @@
 """From a segmenter's file to its messages, in steps that a caller can cache between."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -24,6 +25,8 @@ from ringsight.views.planner import ViewChoice
 from ringsight.wire import ringsight_pb2 as pb
 from ringsight.wire.label_map import pack_cells
 
+_log = logging.getLogger(__name__)
+
 
 def load_segmenter(
     path: Path, classes: Sequence[str] = (), mean: Sequence[float] = (), std: Sequence[float] = ()
@@ -40,6 +43,8 @@ def load_segmenter(
 def choose_input(
     model: SegmenterModel, camera: Camera, views: ViewChoice = "auto", size_px: Size | None = None
 ) -> SegmenterInput:
+    if model.diet == "views" and camera.lens is None:
+        _log.warning("%s was trained on unfolded views, and there is no lens", model.shown_as)
     planner = LabelPlanner(camera, views, model.diet)
     size_px = size_px or model.fixed_size or planner.natural_size(model.nominal_size)
     wraps = model.wraps and (model.is_engine or planner.is_panorama)

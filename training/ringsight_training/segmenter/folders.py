@@ -71,21 +71,23 @@ def find_pairs(data: Path) -> list[Pair]:
 def _by_role(root: Path, folders: list[Path]) -> tuple[_Files, _Files]:
     images: _Files = {}
     masks: _Files = {}
+    loose: _Files = {}  # pictures outside images/ count only where there is no such folder
     for path in (path for folder in folders for path in _pictures_under(folder)):
         name = path.stem.lower()
         if _OTHER_CITYSCAPES_FILE.search(name):
             continue
-        is_mask, folder = bool(_MASK_ENDING.search(name)), []
+        kind, folder = masks if _MASK_ENDING.search(name) else loose, []
         for part in path.parent.relative_to(root).parts:
             as_mask = _MASK_FOLDER.fullmatch(part.lower())
             role = as_mask or _IMAGE_FOLDER.fullmatch(part.lower())
-            is_mask = bool(as_mask) if role else is_mask
+            if role:
+                kind = masks if as_mask else images
             folder.append("".join(role.groups("")) if role else part.lower())
-        name = (_MASK_ENDING if is_mask else _IMAGE_ENDING).sub("", name)
-        files = (masks if is_mask else images).setdefault(tuple(filter(None, folder)), {})
+        name = (_MASK_ENDING if kind is masks else _IMAGE_ENDING).sub("", name)
+        files = kind.setdefault(tuple(filter(None, folder)), {})
         if files.setdefault(name, path) != path:
             raise DataError(f"{path} and {files[name]} go by one name; move one of them away")
-    return images, masks
+    return loose | images, masks
 
 
 def _pictures_under(top: Path) -> Iterator[Path]:

@@ -10,6 +10,8 @@ from ringsight.arrays import Ints
 from ringsight.errors import first_line
 from ringsight_training.errors import DataError
 
+_MOST_COLORS = 1024
+
 
 @dataclass(frozen=True, slots=True)
 class Shade:
@@ -37,7 +39,7 @@ def read_mask(path: Path) -> Mask:
                 raise DataError(f"mask {path} is a JPEG, which blurs labels; export it as PNG")
             picture = file.convert("L") if file.mode in ("1", "LA") else file
             if len(picture.getbands()) > 1:
-                return _from_colors(picture)
+                return _from_colors(picture, path)
             values = np.asarray(picture)
             palette = picture.getpalette() if picture.mode == "P" else None
     except (OSError, ValueError, SyntaxError, PIL.Image.DecompressionBombError) as error:
@@ -63,11 +65,13 @@ def _palette_shades(used: list[int], palette: list[int]) -> list[Shade]:
     return [Shade(index, color_name(*colors[index])) for index in used]
 
 
-def _from_colors(picture: PIL.Image.Image) -> Mask:
+def _from_colors(picture: PIL.Image.Image, path: Path) -> Mask:
     packed = np.asarray(picture.convert("RGBX")).view("<u4")[..., 0] & 0xFFFFFF
     # Masks are long runs of one colour, so only the start of each run has to be sorted.
     starts = np.flatnonzero(np.diff(packed.ravel(), prepend=np.uint32(1 << 24)))
     colors, run_ids = np.unique(packed.ravel()[starts], return_inverse=True)
+    if len(colors) > _MOST_COLORS:
+        raise DataError(f"mask {path} has {len(colors)} colours; save it without smoothing")
     lengths = np.diff(starts, append=packed.size)
     channels = [(color & 255, color >> 8 & 255, color >> 16) for color in colors.tolist()]
     shades = [Shade(rgb[0] if len(set(rgb)) == 1 else None, color_name(*rgb)) for rgb in channels]

@@ -71,6 +71,11 @@ def choose_classes(
     is_black_and_white = {shade.index for shade in shades} == {0, 255}
     if class_file := class_file or class_file_in(data):
         entries = read_class_file(class_file)
+        if _repacked(shades) and all(isinstance(value, int) for _, value in entries):
+            raise DataError(
+                f"the masks' palettes differ, so their indices mean nothing; give each class in "
+                f"{class_file} its colour"
+            )
         if is_black_and_white and [value for _, value in entries] == [0, 1]:
             entries.append((entries[1][0], 255))
     elif (known := known_set(list(found))) and _explains(known.entries, shades):
@@ -91,10 +96,15 @@ def _explains(entries: list[Entry], shades: set[Shade]) -> bool:
     return fits and (not unlabelled or any(shade.index in unlabelled for shade in shades))
 
 
+def _repacked(shades: set[Shade]) -> bool:
+    """A palette's indices say nothing if one colour has several, as after a PNG optimiser."""
+    indexed = [shade.color for shade in shades if shade.index is not None and shade.color]
+    return len(set(indexed)) < len(indexed)
+
+
 def _unnamed(found: Survey, shades: set[Shade]) -> list[Entry]:
     indices = sorted({shade.index for shade in shades if shade.index is not None})
-    # A palette's indices say nothing if each file has a palette of its own.
-    are_indices = len(indices) == len(shades)
+    are_indices = None not in {shade.index for shade in shades} and not _repacked(shades)
     if are_indices:
         indices = [index for index in indices if index != IGNORED]
         if indices and indices[-1] < _MOST_UNNAMED_CLASSES:  # so that a class's id is its index

@@ -117,6 +117,9 @@ class Run:
             sampler=[(epoch, n) for n in range(hardware.rank, count, hardware.processes)],
             num_workers=min(_MOST_WORKERS, os.cpu_count() or 1) if on_gpu else 0,
             pin_memory=on_gpu,
+            multiprocessing_context="fork"
+            if on_gpu
+            else None,  # a sampler does not survive a pickle
         )
         shown = with_progress(batches, f"epoch {epoch + 1}") if hardware.leads else batches
         total = torch.zeros((), device=hardware.device)

@@ -21,6 +21,8 @@ _COMMANDS = (
     "watch",
     "keys",
     "export",
+    "train",
+    "evaluate",
     "check-gpu",
 )
 

@@ -14,7 +14,7 @@ from ringsight.lensfiles.load import load_lens
 from ringsight.perception.checkpoints import load_model
 from ringsight.perception.head import InvalidOutput
 from ringsight.perception.segmenter import Segmenter
-from ringsight.service.segment_overlay import Tinter
+from ringsight.replay.segment_overlay import Tinter
 from ringsight.service.segmenting import choose_input, lay_out_views, load_segmenter
 from ringsight.stopwatch import Stopwatch
 from ringsight.views.camera import Camera

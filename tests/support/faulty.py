@@ -1,8 +1,8 @@
 """The command line, with faults that a test switches on through the file that FAULTS names.
 
-The file is JSON: `slow_s` lengthens each inference, `crash` makes it raise, `slow_start_s`
-delays an engine's opening, `stuck` is a video whose reading blocks, `step_s` moves the wall
-clock, and `impatient` shortens the waits after which something counts as hung.
+The file is JSON: `slow_s` and `slow_segmenter_s` lengthen each inference, `crash` makes it raise,
+`slow_start_s` delays an engine's opening, `stuck` is a video whose reading blocks, `step_s`
+moves the wall clock, and `impatient` shortens the waits after which something is hung.
 """
 
 import json
@@ -26,7 +26,8 @@ def _install():
     wall_ns = time.time_ns
 
     def faulty_run(self):
-        done_s = time.monotonic() + _fault("slow_s")
+        is_segmenter = len(self.outputs) > 2
+        done_s = time.monotonic() + _fault("slow_segmenter_s" if is_segmenter else "slow_s")
         run(self)
         if _fault("crash"):
             raise RuntimeError("the GPU fell off the bus")

@@ -25,7 +25,9 @@ def add_network_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("networks")
     add = group.add_argument
     add("--detector", dest="model", type=Path, metavar="MODEL", help="YOLO-seg .onnx, .engine, .pt")
+    add("--segmenter", type=Path, metavar="MODEL", help="from ringsight train or export")
     add_input_size(group)
+    add("--segmenter-size", metavar="WxH", help="its input, if there is a detector too")
     add("--classes", type=_names, metavar="A,B", help="report only these")
     add("--score-threshold", type=float, metavar="S", help="from 0 to 1 (0.25)")
     add("--backend", choices=["auto", "tensorrt", "cuda", "cpu"])
@@ -36,7 +38,16 @@ def configured(options: argparse.Namespace) -> "Config":
     from ringsight.service.config import Config, load_config, overridden
 
     config = load_config(options.config) if options.config else Config()
-    sections = {"detector": config.detector, "publish": config.publish}
-    return config.model_copy(
-        update={name: overridden(section, vars(options)) for name, section in sections.items()}
-    )
+    detector = overridden(config.detector, vars(options))
+    for_segmenter = {
+        "model": options.segmenter,
+        "input_size": options.segmenter_size or (None if detector.model else options.input_size),
+        "backend": options.backend,
+        "precision": options.precision,
+    }
+    sections = {
+        "detector": detector,
+        "segmenter": overridden(config.segmenter, for_segmenter),
+        "publish": overridden(config.publish, vars(options)),
+    }
+    return config.model_copy(update=sections)

@@ -1,5 +1,6 @@
 """One camera's frames in, results out. Replay and flight both run this."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -28,19 +29,46 @@ class Result:
     truncated: bool = False
 
 
-class Pipeline:
-    def __init__(self, rig: Rig, detector: Detector) -> None:
-        self.rig, self.detector = rig, detector
+class Viewing(ABC):
+    """Keeps a network's views fitted to the camera, and frames that show nothing away from it."""
+
+    def __init__(self, rig: Rig) -> None:
+        self.rig = rig
         self.watch = Stopwatch()
         self._planner: Planner | None = None
 
-    def perceive(self, frame: Frame) -> Result:
+    @abstractmethod
+    def _look_through(self, planner: Planner) -> None: ...
+
+    def follow(self, frame: Frame) -> None:
+        """Lays the views out anew if the frame's size or lit field has changed."""
+        planner = self.rig.planner_for(frame)
+        if planner is not self._planner:
+            self._look_through(planner)
+            self._planner, self._blank_check = planner, BlankCheck(planner.camera)
+
+    def _admit(self, frame: Frame) -> Status | None:
+        """Begins a frame. Gives the reason if it is not to reach the network."""
         self.watch.start()
         if frame.damaged:
-            return Result(Status.DAMAGED)
+            return Status.DAMAGED
         self.follow(frame)
         if frame.frozen:
-            return Result(Status.BLIND if self._blank_check.is_blank(frame) else Status.FROZEN)
+            return Status.BLIND if self._blank_check.is_blank(frame) else Status.FROZEN
+        return None
+
+
+class Pipeline(Viewing):
+    def __init__(self, rig: Rig, detector: Detector) -> None:
+        super().__init__(rig)
+        self.detector = detector
+
+    def _look_through(self, planner: Planner) -> None:
+        self.detector.look_through(planner.layout(self.detector.size_px))
+
+    def perceive(self, frame: Frame) -> Result:
+        if refusal := self._admit(frame):
+            return Result(refusal)
         try:
             detections, truncated = self.detector.detect(frame, self.watch)
         except InvalidOutput:
@@ -48,10 +76,3 @@ class Pipeline:
         if not len(detections) and self._blank_check.is_blank(frame):
             return Result(Status.BLIND)
         return Result(Status.OK, detections, truncated)
-
-    def follow(self, frame: Frame) -> None:
-        """Lays the views out anew if the frame's size or lit field has changed."""
-        planner = self.rig.planner_for(frame)
-        if planner is not self._planner:
-            self.detector.look_through(planner.layout(self.detector.size_px))
-            self._planner, self._blank_check = planner, BlankCheck(planner.camera)

@@ -13,8 +13,9 @@ from typing import Any, TextIO
 from ringsight.files import check_outputs, written_whole
 from ringsight.service.config import Config
 from ringsight.wire import ringsight_pb2 as pb
+from ringsight.wire.lines import frame_status
 from ringsight.wire.publisher import Publisher
-from ringsight.wire.results import ResultMessage, frame_status
+from ringsight.wire.results import ResultMessage
 
 STANDARD_OUTPUT = Path("-")
 

@@ -1,6 +1,7 @@
 """Draws results for people: the camera's image, and below it the views as the network gets them."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -8,10 +9,12 @@ import numpy as np
 from ringsight.arrays import Floats, Image
 from ringsight.capture.frame import Frame
 from ringsight.compute.cpu_sampler import CpuSampler
+from ringsight.replay.segment_overlay import Tinter, draw_legend
 from ringsight.views.layout import Layout, UnfoldedView
 from ringsight.views.table import build_table
-from ringsight.wire import ringsight_pb2 as pb
+from ringsight.wire.lines import frame_status, result_of
 from ringsight.wire.results import ResultMessage, Seen
+from ringsight.wire.segmented import Segmented
 
 _COLORS = cv2.cvtColor(
     np.array([[(class_id * 47 % 180 + 30) % 180, 200, 255] for class_id in range(180)], np.uint8)[
@@ -24,39 +27,59 @@ _SUBPIXEL_BITS = 3
 
 class Overlay:
     def __init__(self) -> None:
-        self._layout: Layout | None = None
+        self._layouts: Sequence[Layout] = ()
 
     def draw(
         self, frame: Frame, results: Sequence[ResultMessage], layouts: Sequence[Layout]
     ) -> Image:
-        (message,), (layout,) = results, layouts
-        assert isinstance(message, pb.DetectionList)
-        seen = Seen.from_message(message)
-        picture = frame.to_bgr()
+        """Each result comes with the layout that it was found in."""
+        if layouts != self._layouts:
+            self._layouts, self._tinter = layouts, Tinter.of_camera(layouts[0].camera)
+            self._panels = [_Panel(layout) for layout in layouts]
+        found, picture = [result_of(message) for message in results], frame.to_bgr()
         scale = max(0.4, max(frame.size_px) / 3000)
-        for one in seen.detections:
-            color = _COLORS[one.class_id % len(_COLORS)]
-            _outline(picture, one.mask.rings_px, color, round(3 * scale), closed=True)
-            _write(picture, f"{one.label} {one.score:.2f}", one.center_px, color, scale)
-        if seen.status != "ok":
-            _write(picture, seen.status.upper(), (10, 90 * scale), [0, 0, 255], 3 * scale)
-        if layout.is_raw:
-            return picture
-        views = self._draw_views(frame, seen, layout)
-        height = round(views.shape[0] * frame.size_px[0] / views.shape[1])
-        shrunk = cv2.resize(views, (frame.size_px[0], height), interpolation=cv2.INTER_AREA)
-        return np.vstack([picture, shrunk])
+        for result in reversed(found):  # outlines lie on top of the tint
+            if isinstance(result, Segmented):
+                picture = self._tinter.tint(picture, result)
+                draw_legend(picture, result.class_shares)
+                continue
+            for one in result.detections:
+                color = _COLORS[one.class_id % len(_COLORS)]
+                _outline(picture, one.mask.rings_px, color, round(3 * scale), closed=True)
+                _write(picture, f"{one.label} {one.score:.2f}", one.center_px, color, scale)
+        if (status := frame_status(results)) != "ok":
+            _write(picture, status.upper(), (10, 90 * scale), [0, 0, 255], 3 * scale)
+        panels = zip(self._panels, found, layouts, strict=True)
+        views = [panel.draw(frame, result) for panel, result, one in panels if not one.is_raw]
+        return np.vstack([picture, *views])
 
-    def _draw_views(self, frame: Frame, seen: Seen, layout: Layout) -> Image:
-        if layout is not self._layout:
-            self._layout, self._sampler = layout, CpuSampler(build_table(layout))
-        picture = np.ascontiguousarray(self._sampler.unfold(frame))
+
+class _Panel:
+    """One network's views, as wide as the camera's image."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout, self._tinter = layout, Tinter.of_views(layout)
+
+    @cached_property
+    def _sampler(self) -> CpuSampler:
+        return CpuSampler(build_table(self._layout))
+
+    def draw(self, frame: Frame, result: Seen | Segmented) -> Image:
+        views = np.ascontiguousarray(self._sampler.unfold(frame))
+        if isinstance(result, Segmented):
+            views = self._tinter.tint(views, result)
+        else:
+            self._outline(views, result)
+        height = round(views.shape[0] * frame.size_px[0] / views.shape[1])
+        return cv2.resize(views, (frame.size_px[0], height), interpolation=cv2.INTER_AREA)
+
+    def _outline(self, picture: Image, seen: Seen) -> None:
         rings = [(one.class_id, ring) for one in seen.detections for ring in one.mask.ring_bearings]
         if not rings:
-            return picture
+            return
         closed = [np.vstack([ring, ring[:1]]) for _, ring in rings]
         ends = np.cumsum([len(ring) for ring in closed])[:-1]
-        for view in layout.views:
+        for view in self._layout.views:
             assert isinstance(view, UnfoldedView)
             for points in view.points_showing(np.concatenate(closed)):
                 points[~view.rect.contains(points)] = np.nan
@@ -65,7 +88,6 @@ class Overlay:
                     _outline(
                         picture, _unbroken_runs(ring, view.rect.width / 4), color, 2, closed=False
                     )
-        return picture
 
 
 def _unbroken_runs(points: Floats, longest_step_px: float) -> list[Floats]:

@@ -8,7 +8,8 @@ from ringsight.errors import ConfigError
 from ringsight.recording.reader import Recording
 from ringsight.replay.job import ReplayJob, Summary, sleep_until, write_line
 from ringsight.wire import ringsight_pb2 as pb
-from ringsight.wire.results import ResultMessage, frame_json
+from ringsight.wire.lines import frame_json
+from ringsight.wire.results import ResultMessage
 
 
 def republish(

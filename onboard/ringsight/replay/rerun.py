@@ -16,8 +16,9 @@ from ringsight.service.analyses import load_analyses
 from ringsight.service.analysis import Analyser, Analysis, info_message
 from ringsight.service.assembly import build_rig, lens_hash
 from ringsight.wire.framing import INFO_TOPIC
+from ringsight.wire.lines import frame_json
 from ringsight.wire.publisher import Publisher
-from ringsight.wire.results import ResultMessage, frame_json
+from ringsight.wire.results import ResultMessage
 
 _INFO_PERIOD_S = 1.0
 
@@ -93,7 +94,8 @@ def _writing(
 
         def write_json(frame: Frame, results: Sequence[ResultMessage]) -> None:
             named = {"file": frame.file_name} if frame.file_name else {}
-            write_line(lines, named | frame_json(results))
+            fields = frame_json(results)
+            write_line(lines, named | fields | {"detections": fields.get("detections", [])})
 
         sinks.append(write_json)
     if video:

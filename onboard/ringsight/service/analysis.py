@@ -2,10 +2,9 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Protocol
 
-from ringsight.arrays import Size
 from ringsight.capture.frame import Frame
 from ringsight.compute.engine import Engine
 from ringsight.stopwatch import Stopwatch
@@ -51,14 +50,14 @@ class Engines:
     """Cameras with one input size share an engine. Building one does not hold up the others."""
 
     def __init__(self) -> None:
-        self._engines: dict[Size, Engine] = {}
-        self._locks: dict[Size, threading.Lock] = defaultdict(threading.Lock)
+        self._engines: dict[Hashable, Engine] = {}
+        self._locks: dict[Hashable, threading.Lock] = defaultdict(threading.Lock)
 
-    def get(self, size_px: Size, open_engine: Callable[[], Engine]) -> Engine:
-        with self._locks[size_px]:
-            if size_px not in self._engines:
-                self._engines[size_px] = open_engine()
-            return self._engines[size_px]
+    def get(self, shape: Hashable, open_engine: Callable[[], Engine]) -> Engine:
+        with self._locks[shape]:
+            if shape not in self._engines:
+                self._engines[shape] = open_engine()
+            return self._engines[shape]
 
 
 def info_message(

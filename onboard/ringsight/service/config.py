@@ -117,16 +117,26 @@ class CameraConfig(_Section):
     tiles: Annotated[list[TileConfig], Field(max_length=64)] = []
 
 
-class DetectorConfig(_Section):
+class _NetworkConfig(_Section):
     model: FilePath | None = None
     input_size: TextSize | None = None
+    backend: Backend = "auto"
+    precision: Precision = "fp16"
+    max_rate_hz: Rate | None = None
+
+
+class SegmenterConfig(_NetworkConfig):
+    views: ViewName | None = None  # by default the camera's
+    classes: list[str] = []  # these three describe another's network, which gives logits
+    mean: list[float] = []
+    std: list[float] = []
+
+
+class DetectorConfig(_NetworkConfig):
     classes: list[str] = []
     score_threshold: float = Field(default=_FILTERS.score_threshold, gt=0, lt=1)
     iou_threshold: float = Field(default=_FILTERS.iou_threshold, gt=0, le=1)
     max_detections: int = Field(default=_FILTERS.max_detections, ge=1, le=10_000)
-    backend: Backend = "auto"
-    precision: Precision = "fp16"
-    max_rate_hz: Rate | None = None
 
     @property
     def filters(self) -> Filters:
@@ -157,17 +167,19 @@ class Config(_Section):
     version: Literal[1] = 1
     cameras: dict[Annotated[str, Field(pattern=r"^[\w.-]{1,64}$")], CameraConfig] = {}
     detector: DetectorConfig = DetectorConfig()
+    segmenter: SegmenterConfig = SegmenterConfig()
     publish: PublishConfig = PublishConfig()
     record: RecordConfig | None = None
 
     @property
     def has_model(self) -> bool:
-        return self.detector.model is not None
+        return bool(self.detector.model or self.segmenter.model)
 
     @property
     def files(self) -> list[Path]:
         """The inputs that it names."""
-        named = [self.detector.model, self.publish.secret_key, *self.publish.allowed_clients]
+        named = [self.detector.model, self.segmenter.model]
+        named += [self.publish.secret_key, *self.publish.allowed_clients]
         named += [path for camera in self.cameras.values() for path in (camera.lens, camera.mask)]
         return [path for path in named if path]
 

@@ -55,8 +55,7 @@ class Detecting:
     name, topic_prefix = "detector", DETECTIONS_PREFIX
 
     def __init__(self, config: DetectorConfig) -> None:
-        if config.model is None:
-            raise ConfigError("there is no model; pass --detector, or set model under [detector]")
+        assert config.model is not None
         self._config, self.max_rate_hz = config, config.max_rate_hz
         self._model = load_model(config.model)
         self._engines = Engines()

@@ -17,10 +17,12 @@ from ringsight.wire.framing import (
     DETECTIONS_PREFIX,
     HEALTH_TOPIC,
     INFO_TOPIC,
+    SEGMENTS_PREFIX,
     prefix_of,
 )
 from ringsight.wire.keys import KeyPath
 from ringsight.wire.results import ResultMessage, Seen, status_name
+from ringsight.wire.segmented import Segmented
 from ringsight.wire.sockets import Link, M, milliseconds, parse
 
 _Result = TypeVar("_Result")
@@ -77,6 +79,22 @@ class Client:
             return self._seen(topic)
 
         return self._wait(DETECTIONS_PREFIX + camera, timeout_s, unseen)
+
+    def segments(
+        self, camera: str, timeout_s: float = 0.0, *, max_age_s: float | None = None
+    ) -> Segmented:
+        """As `latest`, for the label map. A segmenter is slower, so it may have its own limit."""
+        if max_age_s is not None and not max_age_s > 0:
+            raise ValueError("max_age_s must be positive")
+
+        def segmented(topic: _Topic) -> Segmented:
+            message, captured_ns = self._fresh(topic, pb.LabelMap, max_age_s or self._max_age_s)
+            _require_ok(message)
+            labels: Segmented = topic.returned or Segmented.from_message(message, captured_ns)
+            topic.returned = labels
+            return labels
+
+        return self._wait(SEGMENTS_PREFIX + camera, timeout_s, segmented)
 
     def health(self, timeout_s: float = 1.0) -> pb.Health:
         """The newest report, good or bad, if it is live and under a second old."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -97,9 +96,9 @@ def _rounded(rings: list[Floats], digits: int) -> list[Any]:
     return [ring.astype(np.float64).round(digits).tolist() for ring in rings]
 
 
-@dataclass(frozen=True, slots=True)
-class Seen:
-    """What one camera saw in one frame."""
+@dataclass(frozen=True)
+class Stamp:
+    """Which frame a result is for, and whether it may be used."""
 
     camera: str
     frame: int
@@ -110,28 +109,50 @@ class Seen:
     sequence: int
     replay: bool
     media_ns: int
-    image_size_px: Size
-    truncated: bool
-    detections: tuple[Detection, ...]
 
     @property
     def age_s(self) -> float:
         return (time.monotonic_ns() - self.captured_ns) / 1e9
 
+    @staticmethod
+    def fields_of(message: ResultMessage, captured_ns: int | None) -> dict[str, Any]:
+        """`captured_ns` replaces another machine's time."""
+        header = message.header
+        return {
+            "camera": message.camera,
+            "frame": message.frame,
+            "status": status_name(header.status),
+            "captured_ns": header.captured_ns if captured_ns is None else captured_ns,
+            "time_source": time_source_name(header.time_source),
+            "run_id": header.run_id,
+            "sequence": header.sequence,
+            "replay": header.origin != pb.ORIGIN_LIVE,
+            "media_ns": message.media_ns,
+        }
+
+    def as_json(self) -> dict[str, Any]:
+        """A replay's time is the file's own, so that two runs give the same lines."""
+        return {
+            "camera": self.camera,
+            "frame": self.frame,
+            "captured_ns": self.media_ns if self.replay else self.captured_ns,
+            "status": self.status,
+        }
+
+
+@dataclass(frozen=True)
+class Seen(Stamp):
+    """The objects that one camera saw in one frame."""
+
+    image_size_px: Size
+    truncated: bool
+    detections: tuple[Detection, ...]
+
     @classmethod
     def from_message(cls, message: pb.DetectionList, captured_ns: int | None = None) -> Seen:
-        """`captured_ns` replaces another machine's time."""
-        header, size_px = message.header, (message.image_width, message.image_height)
+        size_px = (message.image_width, message.image_height)
         return cls(
-            camera=message.camera,
-            frame=message.frame,
-            status=status_name(header.status),
-            captured_ns=header.captured_ns if captured_ns is None else captured_ns,
-            time_source=time_source_name(header.time_source),
-            run_id=header.run_id,
-            sequence=header.sequence,
-            replay=header.origin != pb.ORIGIN_LIVE,
-            media_ns=message.media_ns,
+            **cls.fields_of(message, captured_ns),
             image_size_px=size_px,
             truncated=message.truncated,
             detections=tuple(
@@ -150,27 +171,7 @@ class Seen:
         )
 
     def as_json(self) -> dict[str, Any]:
-        """A replay's time is the file's own, so that two runs give the same lines."""
-        return {
-            "camera": self.camera,
-            "frame": self.frame,
-            "captured_ns": self.media_ns if self.replay else self.captured_ns,
-            "status": self.status,
+        return super().as_json() | {
             "truncated": self.truncated,
             "detections": [detection.as_json() for detection in self.detections],
         }
-
-
-def frame_status(results: Sequence[ResultMessage]) -> str:
-    """Of one frame's results: ok only if each is."""
-    statuses = (message.header.status for message in results)
-    return status_name(next((one for one in statuses if one != pb.STATUS_OK), pb.STATUS_OK))
-
-
-def frame_json(results: Sequence[ResultMessage]) -> dict[str, Any]:
-    """One frame's results as one object."""
-    fields: dict[str, Any] = {}
-    for message in results:
-        if isinstance(message, pb.DetectionList):
-            fields |= Seen.from_message(message).as_json()
-    return fields | {"status": frame_status(results)}

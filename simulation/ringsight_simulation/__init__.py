@@ -1,0 +1,1 @@
+"""Scenes with exact ground truth, seen through any lens."""

@@ -9,6 +9,7 @@ import sys
 import time
 from contextlib import ExitStack
 from pathlib import Path
+from subprocess import DEVNULL
 from tempfile import TemporaryDirectory
 
 import numpy as np
@@ -32,14 +33,14 @@ with ringsight.Client(sys.argv[1], max_age_s=1) as client:
 
 
 def usage(pid: int) -> tuple[float, int, int]:
-    """Resident MB, threads and descriptors."""
+    """MB, threads and descriptors. Libraries' pages, which come and go, could hide a leak."""
     status = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").open())  # noqa: SIM115
     descriptors = len(list(Path(f"/proc/{pid}/fd").iterdir()))
-    return int(status["VmRSS"].split()[0]) * 1.024e-3, int(status["Threads"]), descriptors
+    return int(status["RssAnon"].split()[0]) * 1.024e-3, int(status["Threads"]), descriptors
 
 
 def started(stack: ExitStack, arguments: list) -> subprocess.Popen:
-    process = stack.enter_context(subprocess.Popen(arguments, stdout=subprocess.DEVNULL))
+    process = stack.enter_context(subprocess.Popen(arguments, stdout=DEVNULL, stderr=DEVNULL))
     stack.callback(process.kill)
     return process
 

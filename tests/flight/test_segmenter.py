@@ -8,13 +8,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from ringsight.capture.frame import Frame
 from ringsight.compute.cpu_sampler import unfold_once
+from ringsight.drawing.segment_overlay import Tinter
 from ringsight.errors import ConfigError, ModelError
 from ringsight.geometry.mounts import NAMED_PITCH_DEG, Mount
 from ringsight.lensfiles.load import load_lens
 from ringsight.perception.checkpoints import load_model
 from ringsight.perception.head import InvalidOutput
 from ringsight.perception.segmenter import Segmenter
-from ringsight.replay.segment_overlay import Tinter
 from ringsight.service.segmenting import choose_input, lay_out_views, load_segmenter
 from ringsight.stopwatch import Stopwatch
 from ringsight.views.camera import Camera

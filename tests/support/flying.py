@@ -137,4 +137,4 @@ def flying(folder, **settings):
         flight.process.kill()
         flight.process.wait()
         flight.close()
-        print(flight.log, end="", file=sys.stderr)
+        print(*flight.log.splitlines()[-20:], sep="\n", file=sys.stderr)

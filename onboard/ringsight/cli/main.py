@@ -19,6 +19,7 @@ _COMMANDS = (
     "bench",
     "replay",
     "watch",
+    "view",
     "keys",
     "export",
     "train",

@@ -5,12 +5,11 @@ import json
 import sys
 import time
 from contextlib import closing, suppress
-from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ringsight.cli.subscribing import add_subscriber_options
 from ringsight.errors import Unavailable
 from ringsight.wire.framing import (
-    DEFAULT_ENDPOINT,
     DETECTIONS_PREFIX,
     HEALTH_TOPIC,
     SEGMENTS_PREFIX,
@@ -24,15 +23,12 @@ _SILENCE_MS = 2000
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
+    add_subscriber_options(parser)
     add = parser.add_argument
-    add("endpoint", nargs="?", default=DEFAULT_ENDPOINT, metavar="ENDPOINT", help="(%(default)s)")
     add("--camera", metavar="NAME", help="only this one")
     add("--health", action="store_true", help="the service's health, in place of results")
     add("--json", action="store_true", help="JSON lines, as replay writes them")
     add("--count", type=int, metavar="N", help="stop after N messages")
-    add("--max-age", type=float, default=0.5, metavar="S", help="older is STALE (%(default)s)")
-    add("--server-key", type=Path, metavar="F", help="for CURVE: the service's .key")
-    add("--secret-key", type=Path, metavar="F", help="for CURVE: this machine's .key_secret")
 
 
 def run(options: argparse.Namespace) -> None:

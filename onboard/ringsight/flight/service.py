@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from ringsight.capture.live import LiveCamera, Numbered
+from ringsight.drawing.previews import Previews
 from ringsight.flight import board
 from ringsight.flight.health import camera_health, overall_status
 from ringsight.flight.task import Task
@@ -17,6 +18,7 @@ from ringsight.service.assembly import build_rig, build_source, lens_hash
 from ringsight.service.config import Config
 from ringsight.wire import ringsight_pb2 as pb
 from ringsight.wire.publisher import Publisher
+from ringsight.wire.results import ResultMessage
 
 _RELEASE_S = 0.3  # for cameras to close their devices
 
@@ -27,7 +29,7 @@ class Service:
         self.stopped = threading.Event()
         self.crash: BaseException | None = None
         self.recorder: Recorder | None = None
-        self.workers = [Worker(self._record_frame) for _ in analyses]
+        self.workers = [Worker(self._pass_on) for _ in analyses]
         self.cameras: dict[str, LiveCamera] = {}
         for name, settings in config.cameras.items():
             rig = build_rig(settings)
@@ -37,6 +39,7 @@ class Service:
                 worker.tasks.append(Task(name, camera, replace(rig), analysis, publisher))
         self._lens_hashes = {name: lens_hash(one) for name, one in config.cameras.items()}
         self.tasks = [task for worker in self.workers for task in worker.tasks]
+        self._previews = Previews(publisher)
         self._started_s = time.monotonic()
 
     def start(self) -> None:
@@ -63,9 +66,11 @@ class Service:
         for worker in self.workers:
             worker.wake.set()
 
-    def _record_frame(self, camera: str, taken: Numbered) -> None:
+    def _pass_on(self, task: Task, taken: Numbered, message: ResultMessage) -> None:
+        assert task.analyser is not None
+        self._previews.offer(task.analysis.name, taken.frame, message, task.analyser.layout)
         if self.recorder:
-            self.recorder.add_frame(camera, *taken)
+            self.recorder.add_frame(task.camera_name, *taken)
 
     @property
     def is_starting(self) -> bool:
@@ -97,6 +102,7 @@ class Service:
         for task in self.tasks:
             task.announce()
         deadline_s = time.monotonic() + _RELEASE_S
+        self._previews.close()
         if self.recorder:
             self.recorder.close()
         for camera in self.cameras.values():

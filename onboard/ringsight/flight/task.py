@@ -2,7 +2,6 @@
 
 import threading
 import time
-from collections.abc import Callable
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from ringsight.service.meter import Meter
 from ringsight.views.rig import Rig
 from ringsight.wire import ringsight_pb2 as pb
 from ringsight.wire.publisher import Publisher
+from ringsight.wire.results import ResultMessage
 
 _EXPOSURE_S = 1.0  # first frames are often dark, and would not show the lit field
 _DIM_LEVEL = 64
@@ -69,7 +69,7 @@ class Task:
         self._number = newest.number
         return newest
 
-    def perceive(self, taken: Numbered, on_sent: Callable[[str, Numbered], None]) -> None:
+    def perceive(self, taken: Numbered) -> ResultMessage | None:
         assert self.analyser is not None
         watch, captured_ns = self.analyser.watch, taken.frame.captured_ns
         waited_ns = time.monotonic_ns() - captured_ns
@@ -77,7 +77,7 @@ class Task:
             message = self.analyser.analyse(self.camera_name, *taken)
         except (LensError, ConfigError) as error:  # the camera came back in another mode
             self.error = error.with_traceback(None)
-            return
+            return None
         self.error = None
         watch.lap("decode")
         with self._sending:
@@ -88,7 +88,7 @@ class Task:
             total_ns = time.monotonic_ns() - captured_ns
             laps_ns = watch.laps_ns | {"wait": waited_ns, "total": total_ns}
             self.meter.add(laps_ns if self.meter.count else {})  # the first is the warm-up
-        on_sent(self.camera_name, taken)
+        return message
 
     @property
     def is_starting(self) -> bool:

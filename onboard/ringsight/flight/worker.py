@@ -6,12 +6,13 @@ from collections.abc import Callable
 
 from ringsight.capture.live import Numbered
 from ringsight.flight.task import Task
+from ringsight.wire.results import ResultMessage
 
 _IDLE_S = 0.05
 
 
 class Worker:
-    def __init__(self, on_sent: Callable[[str, Numbered], None]) -> None:
+    def __init__(self, on_sent: Callable[[Task, Numbered, ResultMessage], None]) -> None:
         self.tasks: list[Task] = []
         self.wake = threading.Event()
         self.progress_s = time.monotonic()  # when it last finished a frame, or found none
@@ -26,7 +27,8 @@ class Worker:
             for task in self.tasks:
                 if taken := task.take():
                     self.is_warming_up = not task.meter.count
-                    task.perceive(taken, self._on_sent)
+                    if message := task.perceive(taken):
+                        self._on_sent(task, taken, message)
                     self.progress_s, self.is_warming_up = time.monotonic(), False
 
     @property

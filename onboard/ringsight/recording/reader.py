@@ -20,24 +20,12 @@ from ringsight.files import require_file
 from ringsight.recording.folder import flights_in, parts_in
 from ringsight.wire import ringsight_pb2 as pb
 from ringsight.wire.framing import (
-    DETECTIONS_PREFIX,
-    FRAMES_PREFIX,
-    HEALTH_TOPIC,
-    INFO_TOPIC,
     SCHEMA_VERSION,
-    SEGMENTS_PREFIX,
 )
-from ringsight.wire.sockets import Message
+from ringsight.wire.sockets import Message, kind_of_topic
 
 _log = logging.getLogger(__name__)
 
-_KINDS: dict[str, type[Message]] = {
-    DETECTIONS_PREFIX: pb.DetectionList,
-    SEGMENTS_PREFIX: pb.LabelMap,
-    FRAMES_PREFIX: pb.CameraFrame,
-    HEALTH_TOPIC: pb.Health,
-    INFO_TOPIC: pb.Info,
-}
 _MAGIC = b"\x89MCAP0\r\n"
 _MOST_RECORD_BYTES = 1 << 30
 
@@ -65,7 +53,7 @@ class Recording:
         """In the order in which they were written."""
         for path in self.paths:
             for topic, payload in _records(path, warn):
-                kind = _KINDS.get("".join(topic.partition("/")[:2]))
+                kind = kind_of_topic(topic)
                 try:
                     message = kind.FromString(payload) if kind else None
                 except DecodeError:

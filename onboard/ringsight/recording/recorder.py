@@ -15,7 +15,7 @@ from ringsight.recording.writer import Entry, FlightWriter
 from ringsight.service.config import RecordConfig
 from ringsight.service.messages import header_for
 from ringsight.wire import ringsight_pb2 as pb
-from ringsight.wire.framing import FRAMES_PREFIX
+from ringsight.wire.framing import FRAMES_PREFIX, PREVIEW_PREFIX
 from ringsight.wire.sockets import Message
 
 _log = logging.getLogger(__name__)
@@ -43,7 +43,7 @@ class Recorder:
             threading.Thread(target=self._encode, name="encoder", daemon=True).start()
 
     def add(self, topic: str, message: Message, payload: bytes) -> None:
-        if not self._active:
+        if not self._active or topic.startswith(PREVIEW_PREFIX):
             return
         # Frames give way first: results are small, and matter more.
         limit = _MOST_QUEUED_BYTES // (2 if isinstance(message, pb.CameraFrame) else 1)

@@ -8,10 +8,11 @@ from dataclasses import replace
 
 from ringsight.capture.footage import Footage, open_footage
 from ringsight.capture.frame import Frame
+from ringsight.drawing.overlay import Overlay
+from ringsight.drawing.previews import Previews
+from ringsight.drawing.video_writer import VideoWriter, check_video_name
 from ringsight.recording.reader import RecordedFrames, find_recording
 from ringsight.replay.job import ReplayJob, Summary, sleep_until, write_line
-from ringsight.replay.overlay import Overlay
-from ringsight.replay.video_writer import VideoWriter, check_video_name
 from ringsight.service.analyses import load_analyses
 from ringsight.service.analysis import Analyser, Analysis, info_message
 from ringsight.service.assembly import build_rig, lens_hash
@@ -42,7 +43,7 @@ def rerun(job: ReplayJob, on_progress: Callable[[int, int | None], None]) -> Sum
         analyses = load_analyses(job.config)
         sizes_vary = len(footage.paths) > 1 and not recording
         analysers = [one.start(rig, first, sizes_vary=sizes_vary) for one in analyses]
-        send = _sending(publisher, name, lens_hash(camera), analyses, analysers)
+        send = _sending(stack, publisher, name, lens_hash(camera), analyses, analysers)
         sinks = _writing(stack, job, analysers, footage.frames_per_s)
 
         started_ns = time.monotonic_ns()
@@ -53,7 +54,7 @@ def rerun(job: ReplayJob, on_progress: Callable[[int, int | None], None]) -> Sum
             for analysis, analyser in zip(analyses, analysers, strict=True):
                 results.append(analyser.analyse(name, index, taken))
                 results[-1].media_ns = frame.captured_ns
-                send(analysis, results[-1])
+                send(analysis, analyser, frame, results[-1])
             for sink in sinks:
                 sink(frame, results)
             summary.count(results)
@@ -63,22 +64,24 @@ def rerun(job: ReplayJob, on_progress: Callable[[int, int | None], None]) -> Sum
 
 
 def _sending(
+    stack: ExitStack,
     publisher: Publisher | None,
     camera: str,
     lens_sha256: str,
     analyses: Sequence[Analysis],
     analysers: Sequence[Analyser],
-) -> Callable[[Analysis, ResultMessage], None]:
+) -> Callable[[Analysis, Analyser, Frame, ResultMessage], None]:
     if publisher is None:
         return lambda *_: None
-    info_due_s = 0.0
+    info_due_s, previews = 0.0, stack.enter_context(closing(Previews(publisher)))
     publisher.let_subscribers_join()
 
-    def send(analysis: Analysis, message: ResultMessage) -> None:
+    def send(analysis: Analysis, analyser: Analyser, frame: Frame, message: ResultMessage) -> None:
         nonlocal info_due_s
         publisher.send(analysis.topic_prefix + camera, message)
+        previews.offer(analysis.name, frame, message, analyser.layout)
         if time.monotonic() >= info_due_s:
-            ready = [(camera, analyser) for analyser in analysers]
+            ready = [(camera, one) for one in analysers]
             publisher.send(INFO_TOPIC, info_message(analyses, {camera: lens_sha256}, ready))
             info_due_s = time.monotonic() + _INFO_PERIOD_S
 

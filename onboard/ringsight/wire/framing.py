@@ -10,6 +10,7 @@ INFO_TOPIC = "info"
 HEALTH_TOPIC = "health"
 DETECTIONS_PREFIX = "detections/"
 SEGMENTS_PREFIX = "segments/"
+PREVIEW_PREFIX = "preview/"
 CLOCK_PREFIX = "clock/"
 FRAMES_PREFIX = "frames/"
 

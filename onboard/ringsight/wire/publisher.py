@@ -12,7 +12,7 @@ import zmq
 
 from ringsight.wire import ringsight_pb2 as pb
 from ringsight.wire.access import Access, bind
-from ringsight.wire.framing import CLOCK_PREFIX, SCHEMA_VERSION, clock_id, prefix_of
+from ringsight.wire.framing import CLOCK_PREFIX, PREVIEW_PREFIX, SCHEMA_VERSION, clock_id, prefix_of
 from ringsight.wire.sockets import Message, new_socket
 
 _QUEUE_MESSAGES = 64  # a mark of 1 or 2 would starve later topics
@@ -20,6 +20,8 @@ _LINGER_MS = 300
 _REJOIN_S = 0.3  # a waiting subscriber tries to connect every 0.1 to 0.2 s
 _MOST_INCOMING_BYTES = 4096
 _MOST_INCOMING_AT_ONCE = 32  # a flood of subscriptions must not hold results back
+_MOST_PREVIEW_SUBSCRIPTIONS = 256
+_PREVIEW = PREVIEW_PREFIX.rstrip("/").encode()
 _CLOCK_QUESTION = b"\1" + CLOCK_PREFIX.encode()
 
 Tap = Callable[[str, Message, bytes], None]
@@ -33,6 +35,7 @@ class Publisher:
         self._origin = pb.ORIGIN_REPLAY if replay else pb.ORIGIN_LIVE
         self._run_id = uuid.uuid4().hex
         self._sequences: Counter[str] = Counter()
+        self._previews_asked: frozenset[bytes] = frozenset()
         self._lock = threading.Lock()
         with ExitStack() as stack:
             context = zmq.Context()
@@ -55,6 +58,10 @@ class Publisher:
         """Messages are lost until those who were already waiting have connected."""
         time.sleep(max(0.0, self._bound_s + _REJOIN_S - time.monotonic()))
 
+    def is_wanted(self, preview_topic: str) -> bool:
+        """By someone who asked for previews by name, and not merely for everything."""
+        return any(map(prefix_of(preview_topic).startswith, self._previews_asked))
+
     def stamp(self, header: pb.Header) -> None:
         header.schema_version = SCHEMA_VERSION
         header.run_id, header.clock_id, header.origin = self._run_id, clock_id(), self._origin
@@ -71,7 +78,7 @@ class Publisher:
             self._socket.send(prefix_of(topic) + payload)
             if self.tap:
                 self.tap(topic, message, payload)
-            self._tell_time()  # sending can use up the listener's wake-up
+            self._read_subscriptions()  # sending can use up the listener's wake-up
 
     def _listen(self) -> None:
         wakeup = select.poll()
@@ -79,11 +86,11 @@ class Publisher:
         while not self._closed:
             wakeup.poll(50)
             with self._lock:
-                self._tell_time()
+                self._read_subscriptions()
             time.sleep(0.001)  # lets senders have the lock, however many subscribe
 
-    def _tell_time(self) -> None:
-        """Subscriptions are the one thing that flows upstream, so they serve as questions."""
+    def _read_subscriptions(self) -> None:
+        """They are the one thing that flows upstream, so they also serve as questions."""
         for _ in range(_MOST_INCOMING_AT_ONCE):
             if not self._socket.poll(0):
                 return
@@ -92,6 +99,10 @@ class Publisher:
                 answer = pb.Clock(header=pb.Header(status=pb.STATUS_OK))
                 self.stamp(answer.header)
                 self._socket.send(question[1:] + answer.SerializeToString())
+            elif question[1:].startswith(_PREVIEW):
+                asked = self._previews_asked - {question[1:]}
+                wanted = question[0] == 1 and len(asked) < _MOST_PREVIEW_SUBSCRIPTIONS
+                self._previews_asked = asked | {question[1:]} if wanted else asked
 
     def close(self) -> None:
         with self._lock:

@@ -10,12 +10,30 @@ from google.protobuf.message import DecodeError
 
 from ringsight.errors import ConfigError, Unavailable
 from ringsight.wire import ringsight_pb2 as pb
-from ringsight.wire.framing import DEFAULT_ENDPOINT, SCHEMA_VERSION, payload_of
+from ringsight.wire.framing import (
+    DEFAULT_ENDPOINT,
+    DETECTIONS_PREFIX,
+    FRAMES_PREFIX,
+    HEALTH_TOPIC,
+    INFO_TOPIC,
+    PREVIEW_PREFIX,
+    SCHEMA_VERSION,
+    SEGMENTS_PREFIX,
+    payload_of,
+)
 from ringsight.wire.keys import KeyPath, read_key_pair, read_public_key
 
 Message = pb.DetectionList | pb.LabelMap | pb.Info | pb.Health | pb.Clock | pb.CameraFrame
 M = TypeVar("M", bound=Message)
 
+_KINDS: dict[str, type[Message]] = {
+    DETECTIONS_PREFIX: pb.DetectionList,
+    SEGMENTS_PREFIX: pb.LabelMap,
+    FRAMES_PREFIX: pb.CameraFrame,
+    PREVIEW_PREFIX: pb.CameraFrame,
+    HEALTH_TOPIC: pb.Health,
+    INFO_TOPIC: pb.Info,
+}
 _MAX_MESSAGE_BYTES = 256 << 20
 
 
@@ -70,6 +88,10 @@ class Link:
 
     def close(self) -> None:
         self._context.destroy()
+
+
+def kind_of_topic(topic: str) -> type[Message] | None:
+    return _KINDS.get("".join(topic.partition("/")[:2]))
 
 
 def parse(frame: bytes, kind: type[M]) -> M:

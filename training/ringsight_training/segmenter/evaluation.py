@@ -12,12 +12,12 @@ import numpy as np
 from ringsight.arrays import Image, Ints
 from ringsight.capture.frame import Frame
 from ringsight.compute.engine import Engine
+from ringsight.drawing.segment_overlay import Tinter
 from ringsight.errors import ModelError
 from ringsight.geometry.lens import pixel_grid
 from ringsight.perception.head import InvalidOutput
 from ringsight.perception.segmenter import Segmenter
 from ringsight.perception.segmenter_model import SegmenterModel
-from ringsight.replay.segment_overlay import Tinter
 from ringsight.service.segmenting import choose_input, fill_label_map, lay_out_views
 from ringsight.stopwatch import Stopwatch
 from ringsight.views.camera import Camera

@@ -7,9 +7,9 @@ import numpy as np
 
 from ringsight.arrays import Image
 from ringsight.capture.images import read_image
+from ringsight.drawing.segment_overlay import draw_legend, tinted
 from ringsight.errors import OutputError
 from ringsight.files import check_outputs, written_whole
-from ringsight.replay.segment_overlay import draw_legend, tinted
 from ringsight_training.segmenter.classes import IGNORED
 from ringsight_training.segmenter.evaluation import Case, Scores
 from ringsight_training.segmenter.folders import Pair

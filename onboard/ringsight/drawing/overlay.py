@@ -9,7 +9,7 @@ import numpy as np
 from ringsight.arrays import Floats, Image
 from ringsight.capture.frame import Frame
 from ringsight.compute.cpu_sampler import CpuSampler
-from ringsight.replay.segment_overlay import Tinter, draw_legend
+from ringsight.drawing.segment_overlay import Tinter, draw_legend
 from ringsight.views.layout import Layout, UnfoldedView
 from ringsight.views.table import build_table
 from ringsight.wire.lines import frame_status, result_of
@@ -33,10 +33,31 @@ class Overlay:
         self, frame: Frame, results: Sequence[ResultMessage], layouts: Sequence[Layout]
     ) -> Image:
         """Each result comes with the layout that it was found in."""
+        self._use(layouts)
+        found = [result_of(message) for message in results]
+        panels = zip(self._panels, found, layouts, strict=True)
+        views = [
+            _at_width(panel.draw(frame, result), frame.size_px[0])
+            for panel, result, layout in panels
+            if not layout.is_raw
+        ]
+        return np.vstack([self._camera_image(frame, found, frame_status(results)), *views])
+
+    def preview(self, frame: Frame, message: ResultMessage, layout: Layout, width_px: int) -> Image:
+        """The views alone or, if nothing is unfolded, the camera's image."""
+        self._use([layout])
+        result = result_of(message)
+        if layout.is_raw:
+            return _at_width(self._camera_image(frame, [result], result.status), width_px)
+        return _at_width(self._panels[0].draw(frame, result), width_px)
+
+    def _use(self, layouts: Sequence[Layout]) -> None:
         if layouts != self._layouts:
             self._layouts, self._tinter = layouts, Tinter.of_camera(layouts[0].camera)
             self._panels = [_Panel(layout) for layout in layouts]
-        found, picture = [result_of(message) for message in results], frame.to_bgr()
+
+    def _camera_image(self, frame: Frame, found: Sequence[Seen | Segmented], status: str) -> Image:
+        picture = frame.to_bgr()
         scale = max(0.4, max(frame.size_px) / 3000)
         for result in reversed(found):  # outlines lie on top of the tint
             if isinstance(result, Segmented):
@@ -47,15 +68,20 @@ class Overlay:
                 color = _COLORS[one.class_id % len(_COLORS)]
                 _outline(picture, one.mask.rings_px, color, round(3 * scale), closed=True)
                 _write(picture, f"{one.label} {one.score:.2f}", one.center_px, color, scale)
-        if (status := frame_status(results)) != "ok":
+        if status != "ok":
             _write(picture, status.upper(), (10, 90 * scale), [0, 0, 255], 3 * scale)
-        panels = zip(self._panels, found, layouts, strict=True)
-        views = [panel.draw(frame, result) for panel, result, one in panels if not one.is_raw]
-        return np.vstack([picture, *views])
+        return picture
+
+
+def _at_width(picture: Image, width_px: int) -> Image:
+    height_px = max(1, round(len(picture) * width_px / picture.shape[1]))
+    # Averaging by area is several times slower, and needed only for a large step.
+    way = cv2.INTER_AREA if picture.shape[1] > 2 * width_px else cv2.INTER_LINEAR
+    return cv2.resize(picture, (width_px, height_px), interpolation=way)
 
 
 class _Panel:
-    """One network's views, as wide as the camera's image."""
+    """One network's views."""
 
     def __init__(self, layout: Layout) -> None:
         self._layout, self._tinter = layout, Tinter.of_views(layout)
@@ -70,8 +96,7 @@ class _Panel:
             views = self._tinter.tint(views, result)
         else:
             self._outline(views, result)
-        height = round(views.shape[0] * frame.size_px[0] / views.shape[1])
-        return cv2.resize(views, (frame.size_px[0], height), interpolation=cv2.INTER_AREA)
+        return views
 
     def _outline(self, picture: Image, seen: Seen) -> None:
         rings = [(one.class_id, ring) for one in seen.detections for ring in one.mask.ring_bearings]

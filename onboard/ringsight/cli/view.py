@@ -1,0 +1,31 @@
+"""Show what a publisher sends, in a browser."""
+
+import argparse
+import logging
+import threading
+from contextlib import suppress
+
+from ringsight.cli.subscribing import add_subscriber_options
+
+_log = logging.getLogger(__name__)
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    add_subscriber_options(parser)
+    parser.add_argument("--port", type=int, default=8590, help="of the page (%(default)s)")
+    parser.add_argument("--open", action="store_true", help="let anyone on the network see it")
+
+
+def run(options: argparse.Namespace) -> None:
+    from ringsight.viewer.feed import Feed
+    from ringsight.viewer.server import Viewer
+    from ringsight.wire.sockets import Link
+
+    feed = Feed(Link(options.endpoint, options.server_key, options.secret_key))
+    with Viewer(feed, options.port, options.max_age, is_open=options.open) as viewer:
+        threading.Thread(target=viewer.serve_forever, daemon=True).start()
+        _log.info("showing %s at http://127.0.0.1:%d", options.endpoint, viewer.server_port)
+        options.release_notes()
+        with suppress(KeyboardInterrupt):
+            feed.listen()
+        viewer.shutdown()

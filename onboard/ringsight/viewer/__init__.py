@@ -1,0 +1,1 @@
+"""A subscriber that shows what it gets in a browser."""

@@ -91,7 +91,7 @@ def ringsight(clip: Clip, model: Path, endpoint: str, gpu: bool) -> Contender:
     rig = build_rig(
         CameraConfig(lens=clip.lens and data_folder() / "clips" / clip.lens, mount="down")
     )
-    config = DetectorConfig(model=model, input_size=clip.size, backend="cpu")
+    config = DetectorConfig(model=model, input_size=clip.size, track=False, backend="cpu")
     if gpu:
         from ringsight.perception.checkpoints import load_model
         from ringsight_export.checkpoint import load_checkpoint

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ringsight.compute.cuda_sampler import sampler_source
+from ringsight.compute.cuda_sampler import mesh_source, sampler_source
 from ringsight.perception.cuda_network import decoder_source
 from tests.support import fake_tensorrt
 
@@ -21,7 +21,7 @@ from tests.support import fake_tensorrt
 def test_kernels_compile_for_jetsons(architecture, dtype):
     from cuda.bindings import nvrtc
 
-    for source in (sampler_source(dtype), decoder_source(dtype, dtype)):
+    for source in (sampler_source(dtype), mesh_source(), decoder_source(dtype, dtype)):
         _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
         (status,) = nvrtc.nvrtcCompileProgram(program, 1, [f"-arch={architecture}".encode()])
         log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])

@@ -37,7 +37,13 @@ def run(options: argparse.Namespace) -> None:
     timings = [
         _as_json(timing)
         for name in config.cameras or ["fisheye"]
-        for timing in bench(name, config.cameras.get(name), analyses, options.seconds)
+        for timing in bench(
+            name,
+            config.cameras.get(name),
+            analyses,
+            options.seconds,
+            has_attitude=bool(config.telemetry.source),
+        )
     ]
     report: dict[str, Any] = {
         "machine": f"{platform.machine()}, {len(os.sched_getaffinity(0))} cores",

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ringsight.cli.options import add_camera_options
-from ringsight.cli.settings import add_network_options, configured
+from ringsight.cli.settings import add_network_options, configured, finite
 from ringsight.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -27,6 +27,19 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--republish", action="store_true", help="take a recording's messages, not its frames")
     add_camera_options(parser)
     add_network_options(parser)
+
+    add = parser.add_argument_group("world").add_argument
+    add("--telemetry", type=Path, metavar="F", help="a MAVLink .tlog of the flight")
+    add(
+        "--telemetry-offset",
+        type=finite,
+        default=0,
+        metavar="S",
+        help="from its first attitude to the first frame",
+    )
+    add("--system-id", type=int, metavar="N", help="which vehicle of the log")
+    add("--level-deg", type=float, metavar="DEG", help="the most tilt that views take out (35)")
+    add("--no-tracking", dest="track", action="store_const", const=False)
 
     add = parser.add_argument_group("output").add_argument
     add("--jsonl", type=Path, metavar="F", help="one JSON object a frame; - for standard output")
@@ -71,6 +84,8 @@ def _plan(options: argparse.Namespace) -> "Callable[[Callable[[int, int | None],
         footage=options.input,
         config=config.model_copy(update={"cameras": cameras}),
         config_file=options.config,
+        telemetry=options.telemetry,
+        telemetry_offset_s=options.telemetry_offset,
         jsonl=STANDARD_OUTPUT if _is_standard_output(options.jsonl) else options.jsonl,
         video=options.video,
         endpoint=options.publish,

@@ -28,8 +28,10 @@ def _serve(options: argparse.Namespace, stack: ExitStack) -> None:
     from ringsight.flight.notify import notify
     from ringsight.flight.service import Service
     from ringsight.flight.supervisor import Supervisor
+    from ringsight.flight.telemetry import build_link
     from ringsight.service.analyses import load_analyses
     from ringsight.service.config import load_config
+    from ringsight.telemetry.pose import NO_POSES
     from ringsight.wire.publisher import Publisher
 
     config = load_config(options.config)
@@ -37,7 +39,8 @@ def _serve(options: argparse.Namespace, stack: ExitStack) -> None:
     # Bound first, so that a second instance touches no camera and no recording.
     publisher = Publisher(config.publish.endpoint, replay=False, access=config.publish.access)
     stack.enter_context(closing(publisher))
-    service = Service(config, load_analyses(config), publisher)
+    link = build_link(config.telemetry)
+    service = Service(config, load_analyses(config, link or NO_POSES), publisher, link)
     stack.callback(service.stop)
     stack.callback(notify, "STOPPING=1")
     service.start()

@@ -17,6 +17,12 @@ def positive(text: str) -> float:
     return float(text)
 
 
+def finite(text: str) -> float:
+    if not math.isfinite(float(text)):
+        raise ValueError(text)
+    return float(text)
+
+
 def _names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
 
@@ -48,6 +54,7 @@ def configured(options: argparse.Namespace) -> "Config":
     sections = {
         "detector": detector,
         "segmenter": overridden(config.segmenter, for_segmenter),
+        "telemetry": overridden(config.telemetry, vars(options)),
         "publish": overridden(config.publish, vars(options)),
     }
     return config.model_copy(update=sections)

@@ -9,6 +9,12 @@ from ringsight.views.layout import Layout
 from ringsight.views.table import FILL_LEVEL, UNSEEN, SamplingTable, build_table
 
 
+def halve(plane: Image, into: Image | None = None) -> Image:
+    height, width = (side // 2 for side in plane.shape[:2])
+    even = plane[: 2 * height, : 2 * width]
+    return cv2.resize(even, (width, height), into, interpolation=cv2.INTER_AREA)
+
+
 class _PlaneSampler:
     """The halvings of one plane lie in one atlas, so that a single remap reads them all."""
 
@@ -41,9 +47,7 @@ class _PlaneSampler:
             np.copyto(self._pyramid[0], plane)
         larger = plane
         for smaller in self._pyramid[1:]:
-            height, width = smaller.shape[:2]
-            even = larger[: 2 * height, : 2 * width]
-            cv2.resize(even, (width, height), smaller, interpolation=cv2.INTER_AREA)
+            halve(larger, smaller)
             larger = smaller
         source = plane if self._reads_plane else self._atlas
         return cv2.remap(source, self._map, None, cv2.INTER_LINEAR, borderValue=(fill,) * 4)

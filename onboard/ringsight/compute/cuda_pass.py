@@ -8,9 +8,9 @@ from ringsight.capture.frame import Frame
 from ringsight.compute.cuda_sampler import CudaSampler
 from ringsight.compute.cuda_support import capture
 from ringsight.compute.engine import Engine
+from ringsight.compute.mesh_sampler import Table
 from ringsight.errors import BackendError
 from ringsight.stopwatch import Stopwatch
-from ringsight.views.table import SamplingTable
 
 _log = logging.getLogger(__name__)
 
@@ -20,7 +20,7 @@ class CudaPass:
         """`enqueue_rest` queues the work that follows the network, on the engine's stream."""
         self._engine, self._stream, self._enqueue_rest = engine, engine.stream, enqueue_rest
 
-    def use_table(self, table: SamplingTable) -> None:
+    def use_table(self, table: Table) -> None:
         self._table = table
         self._sampler: CudaSampler | None = None
         self._graph: Any = None

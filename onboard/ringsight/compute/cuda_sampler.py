@@ -8,7 +8,9 @@ import numpy as np
 from ringsight.capture.frame import Frame, PixelFormat
 from ringsight.compute.cuda_support import Mirrored, kernel_source, launch
 from ringsight.compute.engine import Array, allocate, load_cupy
-from ringsight.views.table import FILL_LEVEL, UNSEEN, SamplingTable
+from ringsight.compute.mesh_sampler import Table
+from ringsight.views.gimbal import Gimbal
+from ringsight.views.table import FILL_LEVEL, UNSEEN
 
 
 def sampler_source(dtype: np.dtype[Any]) -> str:
@@ -17,12 +19,54 @@ def sampler_source(dtype: np.dtype[Any]) -> str:
     )
 
 
+def mesh_source() -> str:
+    return kernel_source("ringsight.compute", "mesh.cu", UNSEEN=UNSEEN)
+
+
+def _resident(values: Array, stream: Any) -> Array:
+    array = allocate("cuda", values.shape, values.dtype)
+    array.set(values, stream=stream)
+    stream.synchronize()
+    return array
+
+
+class _MeshTable:
+    """A table that is filled on the device, for each frame, from the gimbal's few nodes."""
+
+    def __init__(self, gimbal: Gimbal, stream: Any) -> None:
+        self._gimbal, self._stream = gimbal, stream
+        self._kernel = load_cupy().RawKernel(mesh_source(), "spread")
+        shape = gimbal.size_px[::-1]
+        self.positions = _resident(np.zeros((*shape, 2), np.float32), stream)
+        self.levels = _resident(np.full(shape, UNSEEN, np.uint8), stream)
+        self._usable = self.levels if gimbal.usable is None else _resident(gimbal.usable, stream)
+        self._nodes = [
+            Mirrored(one.shape, np.float32) for one in (gimbal.positions, gimbal.margins)
+        ]
+
+    def stage(self) -> None:
+        self._nodes[0].host[...] = self._gimbal.positions
+        self._nodes[1].host[...] = self._gimbal.margins
+
+    def enqueue(self) -> None:
+        gimbal = self._gimbal
+        for nodes in self._nodes:
+            nodes.upload(self._stream)
+        for patch in gimbal.patches:
+            rect = patch.rect
+            arguments = (
+                *(self._nodes[0].device, self._nodes[1].device, patch.first, patch.shape[1]),
+                *(patch.step_px, patch.level, rect.x, rect.y, rect.width, rect.height),
+                *(gimbal.size_px[0], self._usable, int(gimbal.usable is not None)),
+                *(*gimbal.source_px, self.positions, self.levels),
+            )
+            launch(self._kernel, rect.width * rect.height, arguments, self._stream)
+
+
 class CudaSampler:
     """For frames of one size and pixel format."""
 
-    def __init__(
-        self, table: SamplingTable, pixel_format: PixelFormat, tensor: Array, stream: Any
-    ) -> None:
+    def __init__(self, table: Table, pixel_format: PixelFormat, tensor: Array, stream: Any) -> None:
         self.pixel_format = pixel_format
         self._stream = stream
         self._kernel = load_cupy().RawKernel(sampler_source(tensor.dtype), "sample")
@@ -32,27 +76,30 @@ class CudaSampler:
         parts = np.split(self._frame.host, ends[:-1])
         self._planes = [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
         self._colors = Mirrored((3, 4), np.float32)
+        self._mesh = None
+        if isinstance(table, Gimbal):
+            self._mesh = _MeshTable(table, stream)
+            positions, levels = self._mesh.positions, self._mesh.levels
+        else:
+            positions, levels = _resident(table.positions, stream), _resident(table.levels, stream)
         self._arguments = (
             *(self._frame.device, *table.source_px, shapes[0][2], shapes[-1][2]),
-            *(self._colors.device, self._resident(table.positions), self._resident(table.levels)),
-            *(table.levels.size, tensor),
+            *(self._colors.device, positions, levels, math.prod(levels.shape), tensor),
         )
-
-    def _resident(self, values: Array) -> Array:
-        array = allocate("cuda", values.shape, values.dtype)
-        array.set(values, stream=self._stream)
-        self._stream.synchronize()
-        return array
 
     def stage(self, frame: Frame) -> None:
         """The host's part, which a CUDA graph cannot repeat."""
         for staged, plane in zip(self._planes, frame.planes, strict=True):
             np.copyto(staged, plane)
         self._colors.host[...] = frame.colors.bgr_from_yuv
+        if self._mesh:
+            self._mesh.stage()
 
     def enqueue_upload(self) -> None:
         self._frame.upload(self._stream)
         self._colors.upload(self._stream)
+        if self._mesh:
+            self._mesh.enqueue()
 
     def enqueue_kernel(self) -> None:
         launch(self._kernel, self._arguments[-2], self._arguments, self._stream)

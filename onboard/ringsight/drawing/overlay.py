@@ -1,6 +1,7 @@
 """Draws results for people: the camera's image, and below it the views as the network gets them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import cv2
@@ -9,8 +10,11 @@ import numpy as np
 from ringsight.arrays import Floats, Image
 from ringsight.capture.frame import Frame
 from ringsight.compute.cpu_sampler import CpuSampler
+from ringsight.compute.mesh_sampler import MeshSampler, Table, cpu_sampler_for
 from ringsight.drawing.segment_overlay import Tinter, draw_legend
-from ringsight.views.layout import Layout, UnfoldedView
+from ringsight.views.camera import Camera
+from ringsight.views.gimbal import Gimbal
+from ringsight.views.layout import Layout, UnfoldedView, View
 from ringsight.views.table import build_table
 from ringsight.wire.lines import frame_status, result_of
 from ringsight.wire.results import ResultMessage, Seen
@@ -27,7 +31,7 @@ _SUBPIXEL_BITS = 3
 
 class Overlay:
     def __init__(self) -> None:
-        self._layouts: Sequence[Layout] = ()
+        self._views: list[tuple[View, ...]] = []
 
     def draw(
         self, frame: Frame, results: Sequence[ResultMessage], layouts: Sequence[Layout]
@@ -37,7 +41,7 @@ class Overlay:
         found = [result_of(message) for message in results]
         panels = zip(self._panels, found, layouts, strict=True)
         views = [
-            _at_width(panel.draw(frame, result), frame.size_px[0])
+            _at_width(panel.draw(frame, result, layout.camera), frame.size_px[0])
             for panel, result, layout in panels
             if not layout.is_raw
         ]
@@ -49,11 +53,12 @@ class Overlay:
         result = result_of(message)
         if layout.is_raw:
             return _at_width(self._camera_image(frame, [result], result.status), width_px)
-        return _at_width(self._panels[0].draw(frame, result), width_px)
+        return _at_width(self._panels[0].draw(frame, result, layout.camera), width_px)
 
     def _use(self, layouts: Sequence[Layout]) -> None:
-        if layouts != self._layouts:
-            self._layouts, self._tinter = layouts, Tinter.of_camera(layouts[0].camera)
+        views = [layout.views for layout in layouts]  # a gimbal's stay, while its camera turns
+        if views != self._views:
+            self._views, self._tinter = views, Tinter.of_camera(layouts[0].camera)
             self._panels = [_Panel(layout) for layout in layouts]
 
     def _camera_image(self, frame: Frame, found: Sequence[Seen | Segmented], status: str) -> Image:
@@ -67,7 +72,13 @@ class Overlay:
             for one in result.detections:
                 color = _COLORS[one.class_id % len(_COLORS)]
                 _outline(picture, one.mask.rings_px, color, round(3 * scale), closed=True)
-                _write(picture, f"{one.label} {one.score:.2f}", one.center_px, color, scale)
+                _write(
+                    picture,
+                    f"{one.label} {one.score:.2f}" + f" #{one.track_id}" * bool(one.track_id),
+                    one.center_px,
+                    color,
+                    scale,
+                )
         if status != "ok":
             _write(picture, status.upper(), (10, 90 * scale), [0, 0, 255], 3 * scale)
         return picture
@@ -87,18 +98,26 @@ class _Panel:
         self._layout, self._tinter = layout, Tinter.of_views(layout)
 
     @cached_property
-    def _sampler(self) -> CpuSampler:
-        return CpuSampler(build_table(self._layout))
+    def _table(self) -> Table:
+        table = build_table(self._layout)
+        return table if self._layout.camera.level_from_body is None else Gimbal(self._layout, table)
 
-    def draw(self, frame: Frame, result: Seen | Segmented) -> Image:
+    @cached_property
+    def _sampler(self) -> CpuSampler | MeshSampler:
+        return cpu_sampler_for(self._table)
+
+    def draw(self, frame: Frame, result: Seen | Segmented, camera: Camera) -> Image:
+        level_from_body = np.eye(3) if camera.level_from_body is None else camera.level_from_body
+        if isinstance(self._table, Gimbal):
+            self._table.aim(level_from_body)
         views = np.ascontiguousarray(self._sampler.unfold(frame))
         if isinstance(result, Segmented):
-            views = self._tinter.tint(views, result)
+            views = self._tinter.tint(views, replace(result, grid_from_body=None))  # both are level
         else:
-            self._outline(views, result)
+            self._outline(views, result, level_from_body)
         return views
 
-    def _outline(self, picture: Image, seen: Seen) -> None:
+    def _outline(self, picture: Image, seen: Seen, level_from_body: Floats) -> None:
         rings = [(one.class_id, ring) for one in seen.detections for ring in one.mask.ring_bearings]
         if not rings:
             return
@@ -106,7 +125,7 @@ class _Panel:
         ends = np.cumsum([len(ring) for ring in closed])[:-1]
         for view in self._layout.views:
             assert isinstance(view, UnfoldedView)
-            for points in view.points_showing(np.concatenate(closed)):
+            for points in view.points_showing(np.concatenate(closed) @ level_from_body.T):
                 points[~view.rect.contains(points)] = np.nan
                 for (class_id, _), ring in zip(rings, np.split(points, ends), strict=True):
                     color = _COLORS[class_id % len(_COLORS)]

@@ -1,6 +1,8 @@
 """Tints pictures with a label map, read as a subscriber reads it."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
 
 import cv2
 import numpy as np
@@ -52,7 +54,8 @@ class Tinter:
 
     @classmethod
     def of_camera(cls, camera: Camera) -> "Tinter":
-        return cls(camera.size_px, lambda: camera.bearings_of(pixel_grid(camera.size_px)))
+        fixed = replace(camera, level_from_body=None)
+        return cls(camera.size_px, cache(lambda: fixed.bearings_of(pixel_grid(camera.size_px))))
 
     @classmethod
     def of_views(cls, layout: Layout) -> "Tinter":
@@ -75,8 +78,9 @@ class Tinter:
             return cv2.resize(
                 labels.class_ids, self._size_px, interpolation=cv2.INTER_NEAREST_EXACT
             )
-        if self._made_for != (labels.grid, labels.class_ids.shape):
-            self._made_for = labels.grid, labels.class_ids.shape
+        tilt = None if labels.grid_from_body is None else labels.grid_from_body.tobytes()
+        if (labels.grid, labels.class_ids.shape, tilt) != self._made_for:
+            self._made_for = labels.grid, labels.class_ids.shape, tilt
             self._cells = labels.cells_toward(self._bearings()).astype(np.int16)
         return cv2.remap(
             labels.class_ids, self._cells, None, cv2.INTER_NEAREST, borderValue=(NOT_SEEN,)

@@ -52,10 +52,15 @@ def made_up_frame(size_px: Size) -> Frame:
 
 
 def bench(
-    name: str, camera: CameraConfig | None, analyses: Sequence[Analysis], seconds: float
+    name: str,
+    camera: CameraConfig | None,
+    analyses: Sequence[Analysis],
+    seconds: float,
+    *,
+    has_attitude: bool,
 ) -> Iterator[Timing]:
     """Without a camera, a 200-degree fisheye is made up. Without a network, only unfolding."""
-    rig = build_rig(camera) if camera else _usual_rig()
+    rig = build_rig(camera, has_attitude=has_attitude) if camera else _usual_rig()
     frames = _filmed(name, camera, rig) if camera and camera.source else []
     origin = "the camera" if frames else "made up"
     if not frames:
@@ -114,7 +119,7 @@ def _time_network(
     analysis: Analysis, analyser: Analyser, frames: Sequence[Frame], seconds: float
 ) -> pb.NetworkHealth:
     def step(frame: Frame) -> Stopwatch:
-        message = analyser.analyse("bench", 0, frame)
+        message = analyser.analyse("bench", 0, replace(frame, captured_ns=time.monotonic_ns()))
         analyser.watch.lap("decode")
         publisher.send(analysis.topic_prefix + "bench", message)
         analyser.watch.lap("publish")

@@ -9,7 +9,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from ringsight.capture.source import Kind, Source
 from ringsight.capture.v4l2_modes import choose_mode, list_modes, opened, summary
@@ -17,21 +17,27 @@ from ringsight.errors import ConfigError, RingsightError, first_line
 from ringsight.files import cache_folder
 from ringsight.flight.bench import made_up_frame
 from ringsight.flight.service import Service
+from ringsight.flight.telemetry import build_link
 from ringsight.recording.folder import all_parts
 from ringsight.service.analyses import load_analyses
 from ringsight.service.analysis import Analysis
 from ringsight.service.assembly import build_rig, build_source
 from ringsight.service.config import CameraConfig, Config, PublishConfig, RecordConfig, load_config
+from ringsight.telemetry.pose import NO_POSES
 from ringsight.views.rig import Rig
 from ringsight.wire import ringsight_pb2 as pb
 from ringsight.wire.publisher import Publisher
 from ringsight.wire.results import status_name, time_source_name
+
+if TYPE_CHECKING:
+    from ringsight.telemetry.link import TelemetryLink
 
 Verdict = Literal["pass", "warn", "FAIL"]
 Finding = tuple[Verdict, str]
 
 _CLIENT_DEFAULT_AGE_S = 0.15
 _LEAST_FREE_MB = 100
+_LEAST_ATTITUDE_HZ = 25
 _REMEDIES = {
     pb.STATUS_BLIND: "; uncover the lens, and check the exposure",
     pb.STATUS_FROZEN: "; power-cycle it, or for a simulator set detect_frozen = false",
@@ -69,10 +75,15 @@ def preflight(path: Path, seconds: float, max_age_s: float) -> Iterator[Row]:
     if config.record:
         yield _tried("recording", partial(_recording, config.record))
 
+    try:
+        link = build_link(config.telemetry)
+    except ConfigError as error:
+        link = None
+        yield Row("telemetry", "FAIL", str(error))
     analyses: list[Analysis] = []
 
     def load() -> Finding:
-        analyses.extend(load_analyses(config))
+        analyses.extend(load_analyses(config, link or NO_POSES))
         return "pass", f"the {' and the '.join(one.name for one in analyses)} can be read"
 
     yield _tried("models", load)
@@ -83,7 +94,7 @@ def preflight(path: Path, seconds: float, max_age_s: float) -> Iterator[Row]:
             usable[name] = camera
     if analyses and usable:
         trial = config.model_copy(update={"cameras": usable, "record": None})
-        yield from _trial(trial, analyses, seconds, max_age_s)
+        yield from _trial(trial, analyses, link, seconds, max_age_s)
     elif analyses:
         yield from _engines_without_a_camera(analyses)
 
@@ -144,11 +155,15 @@ def _describe_source(source: Source) -> str:
 
 
 def _trial(
-    config: Config, analyses: Sequence[Analysis], seconds: float, max_age_s: float
+    config: Config,
+    analyses: Sequence[Analysis],
+    link: "TelemetryLink | None",
+    seconds: float,
+    max_age_s: float,
 ) -> Iterator[Row]:
     """The real service, where no subscriber can take it for a flight."""
     with closing(Publisher("inproc://preflight", replay=True)) as publisher:
-        service = Service(config, analyses, publisher)
+        service = Service(config, analyses, publisher, link)
         service.start()
         try:
             while service.is_starting and not service.crash:
@@ -162,6 +177,8 @@ def _trial(
     if service.crash:
         yield Row("inference", "FAIL", first_line(service.crash))
         return
+    if link:
+        yield Row("telemetry", *_telemetry(health.telemetry))
     for camera in health.cameras:
         yield Row(f"{camera.name}: frames", *_frames(camera))
         for network in camera.networks:
@@ -169,6 +186,22 @@ def _trial(
                 yield Row(f"{camera.name}: {network.name}", *_latency(network, max_age_s))
     if not any(camera.frames for camera in health.cameras):
         yield from _engines_without_a_camera(analyses)
+
+
+def _telemetry(health: pb.TelemetryHealth) -> Finding:
+    if not health.ok:
+        return "FAIL", f"{health.detail}; check the source, baud and system_id"
+    detail = f"{health.attitude_rate_hz:.0f} attitudes a second"
+    if not health.HasField("round_trip_ms"):
+        return (
+            "warn",
+            f"{detail}, but no answer to TIMESYNC; connect the autopilot's receiving wire",
+        )
+    if health.attitude_rate_hz < _LEAST_ATTITUDE_HZ:
+        return "warn", f"{detail}, which misses quick turns; raise the link's rate"
+    if not health.has_height:
+        return "warn", f"{detail}, but no height, so no ground positions"
+    return "pass", f"{detail}; TIMESYNC takes {health.round_trip_ms:.1f} ms"
 
 
 def _frames(camera: pb.CameraHealth) -> Finding:

@@ -5,12 +5,14 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 from ringsight.capture.live import LiveCamera, Numbered
 from ringsight.drawing.previews import Previews
 from ringsight.flight import board
 from ringsight.flight.health import camera_health, overall_status
 from ringsight.flight.task import Task
+from ringsight.flight.telemetry import telemetry_health
 from ringsight.flight.worker import Worker
 from ringsight.recording.recorder import Recorder
 from ringsight.service.analysis import Analysis, info_message
@@ -20,11 +22,21 @@ from ringsight.wire import ringsight_pb2 as pb
 from ringsight.wire.publisher import Publisher
 from ringsight.wire.results import ResultMessage
 
+if TYPE_CHECKING:
+    from ringsight.telemetry.link import TelemetryLink
+
 _RELEASE_S = 0.3  # for cameras to close their devices
 
 
 class Service:
-    def __init__(self, config: Config, analyses: Sequence[Analysis], publisher: Publisher) -> None:
+    def __init__(
+        self,
+        config: Config,
+        analyses: Sequence[Analysis],
+        publisher: Publisher,
+        link: "TelemetryLink | None",
+    ) -> None:
+        self._link = link
         self.publisher, self._analyses, self._record = publisher, analyses, config.record
         self.stopped = threading.Event()
         self.crash: BaseException | None = None
@@ -32,7 +44,7 @@ class Service:
         self.workers = [Worker(self._pass_on) for _ in analyses]
         self.cameras: dict[str, LiveCamera] = {}
         for name, settings in config.cameras.items():
-            rig = build_rig(settings)
+            rig = build_rig(settings, has_attitude=link is not None)
             camera = self.cameras[name] = LiveCamera(build_source(name, settings, rig), self._wake)
             for worker, analysis in zip(self.workers, analyses, strict=True):
                 # A rig learns from frames, so each thread has its own.
@@ -46,6 +58,8 @@ class Service:
         if self._record:
             self.recorder = Recorder(self._record, self.publisher.stamp)
             self.publisher.tap = self.recorder.add
+        if self._link:
+            self._link.start()
         for camera in self.cameras.values():
             camera.start()
         for task in self.tasks:
@@ -70,7 +84,7 @@ class Service:
         assert task.analyser is not None
         self._previews.offer(task.analysis.name, taken.frame, message, task.analyser.layout)
         if self.recorder:
-            self.recorder.add_frame(task.camera_name, *taken)
+            self.recorder.add_frame(task.camera_name, *taken, message.pose)
 
     @property
     def is_starting(self) -> bool:
@@ -88,6 +102,7 @@ class Service:
             memory_bytes=board.resident_bytes(),
             temperatures_c=board.temperatures_c(),
             recording=self.recorder.health() if self.recorder else None,
+            telemetry=telemetry_health(self._link) if self._link else None,
         )
 
     def info(self) -> pb.Info:
@@ -97,6 +112,8 @@ class Service:
     def stop(self) -> None:
         """Within a second. Threads that are in native code are left to end with the process."""
         self.stopped.set()
+        if self._link:
+            self._link.stop()
         for camera in self.cameras.values():
             camera.stop()
         for task in self.tasks:

@@ -11,7 +11,8 @@ _SEAM_CELLS = 3  # the box of a cut object can stop this far short of the cut
 
 
 class CellGrid:
-    def __init__(self, layout: Layout, shape: tuple[int, int]) -> None:
+    def __init__(self, layout: Layout, shape: tuple[int, int], *, moving: bool = False) -> None:
+        """Behind `moving` views, what is `unseen` must be set for each frame."""
         self.layout = layout
         self.cell_px = layout.size_px[0] / shape[1]
         self.view_edges = np.array([view.rect.edges_xyxy for view in layout.views])
@@ -21,7 +22,9 @@ class CellGrid:
         for index, view in enumerate(layout.views):
             inside = view.rect.contains(centers)
             self.views[inside] = index
-            self.unseen[inside] = ~layout.camera.sees(*view.locate(centers[inside], layout.camera))
+            if not moving:
+                located = view.locate(centers[inside], layout.camera)
+                self.unseen[inside] = ~layout.camera.sees(*located)
         self.twins = self._find_twins(centers)
         self.seams = self._find_seams(centers)
 

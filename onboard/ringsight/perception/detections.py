@@ -45,18 +45,50 @@ NO_DETECTIONS = Detections(
 )
 
 
+@dataclass(frozen=True, slots=True)
+class Faint:
+    """Candidates below the score threshold: each box's middle, right and bottom, and no mask."""
+
+    class_ids: Ints
+    pixels: Floats  # (N, 3, 2)
+    bearings: Floats  # (N, 3, 3), body frame; unset without a lens
+
+
+NOTHING_FAINT = Faint(_NONE, np.empty((0, 3, 2)), np.empty((0, 3, 3)))
+
+
+def _locate(points: Floats, views: Ints, layout: Layout) -> Floats:
+    """Each point's pixel and then, with a lens, its bearing."""
+    located = np.empty((len(views), 2 if layout.camera.lens is None else 5))
+    for index, view in enumerate(layout.views):
+        if (here := views == index).any():
+            pixels, bearings = view.locate(points[here], layout.camera)
+            located[here] = pixels if bearings is None else np.hstack([pixels, bearings])
+    return located
+
+
+def _in_body(bearings: Floats, camera: Camera) -> Floats:
+    return bearings if camera.level_from_body is None else bearings @ camera.level_from_body
+
+
+def place_faint(class_ids: Ints, boxes_xyxy: Floats, views: Ints, layout: Layout) -> Faint:
+    if not len(class_ids):
+        return NOTHING_FAINT
+    points = np.repeat((boxes_xyxy[:, None, :2] + boxes_xyxy[:, None, 2:]) / 2, 3, axis=1)
+    points[:, 1, 0], points[:, 2, 1] = boxes_xyxy[:, 2], boxes_xyxy[:, 3]
+    located = _locate(points.reshape(-1, 2), np.repeat(views, 3), layout).reshape(len(views), 3, -1)
+    kept = np.isfinite(located).all(axis=(1, 2))
+    bearings = _in_body(located[kept, :, 2:], layout.camera)
+    return Faint(class_ids[kept], located[kept, :, :2], bearings)
+
+
 def place_objects(
     instances: Instances, outlines: Outlines, leaders: Ints, layout: Layout
 ) -> Detections:
     """Carries outlines from the network's input to the camera, joining the parts of each object."""
     camera = layout.camera
     outlines = outlines.take_rings(np.flatnonzero(leaders[outlines.ring_owners] != REPEAT))
-    point_views = instances.views[outlines.point_owners]
-    located = np.empty((len(point_views), 2 if camera.lens is None else 5))  # pixel, then bearing
-    for index, view in enumerate(layout.views):
-        here = point_views == index
-        pixels, bearings = view.locate(outlines.points[here], camera)
-        located[here] = pixels if bearings is None else np.hstack([pixels, bearings])
+    located = _locate(outlines.points, instances.views[outlines.point_owners], layout)
     outlines = _join_parts(outlines.with_points(located).without_nan(), leaders, camera)
     if not len(outlines.points):
         return NO_DETECTIONS
@@ -70,8 +102,9 @@ def place_objects(
     if camera.lens is None:
         return Detections(scores, class_ids, plane_centroids(outlines_px), boxes, outlines_px)
     rays = outlines.points[:, 2:]
-    on_sphere = OnSphere(*sphere_centroids(outlines_px.with_points(rays)), rays)
-    centers_px = camera.nearest_pixels_of(on_sphere.bearings)
+    centers, solid_angles = sphere_centroids(outlines_px.with_points(rays))
+    on_sphere = OnSphere(_in_body(centers, camera), solid_angles, _in_body(rays, camera))
+    centers_px = camera.nearest_pixels_of(centers)
     return Detections(scores, class_ids, centers_px, boxes, outlines_px, on_sphere)
 
 

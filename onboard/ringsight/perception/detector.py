@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +13,14 @@ from ringsight.compute.engine import Engine
 from ringsight.errors import ConfigError
 from ringsight.perception.cells import NO_VIEW, CellGrid
 from ringsight.perception.cuda_network import CudaNetwork
-from ringsight.perception.detections import NO_DETECTIONS, Detections, place_objects
+from ringsight.perception.detections import (
+    NO_DETECTIONS,
+    NOTHING_FAINT,
+    Detections,
+    Faint,
+    place_faint,
+    place_objects,
+)
 from ringsight.perception.head import (
     CLASS,
     COEFFICIENTS,
@@ -26,6 +34,7 @@ from ringsight.perception.merge import find_objects
 from ringsight.perception.model import Model
 from ringsight.perception.network import CpuNetwork, Network, Windows
 from ringsight.stopwatch import Stopwatch
+from ringsight.views.gimbal import Gimbal
 from ringsight.views.layout import Layout
 from ringsight.views.table import build_table
 
@@ -36,6 +45,17 @@ class Filters:
     score_threshold: float = 0.25
     iou_threshold: float = 0.7
     max_detections: int = 1000
+    faint_threshold: float = 1.0  # candidates from here to the score threshold only feed tracks
+
+    @property
+    def least_score(self) -> float:
+        return min(self.score_threshold, self.faint_threshold)
+
+
+class Found(NamedTuple):
+    detections: Detections = NO_DETECTIONS
+    truncated: bool = False  # a limit cut the list short
+    faint: Faint = NOTHING_FAINT
 
 
 def class_ids(model: Model, labels: tuple[str, ...], names: Sequence[str]) -> list[int]:
@@ -54,29 +74,40 @@ class Detector:
         self.size_px: Size = (engine.input.shape[3], engine.input.shape[2])
         self._wanted_ids = class_ids(model, self.labels, filters.classes)
         kind = CudaNetwork if engine.device == "cuda" else CpuNetwork
-        self._network: Network = kind(engine, self._head, filters.score_threshold)
+        self._network: Network = kind(engine, self._head, filters.least_score)
 
-    def look_through(self, layout: Layout) -> None:
-        self.layout = layout
+    def look_through(self, layout: Layout, *, levelled: bool = False) -> None:
         self.table = build_table(layout)
-        self._network.use_table(self.table)
-        self._grid = CellGrid(layout, self._head.prototypes.shape[1:])
+        self._gimbal = Gimbal(layout, self.table) if levelled else None
+        self.layout = self._gimbal.layout if self._gimbal else layout
+        self._network.use_table(self._gimbal or self.table)
+        self._grid = CellGrid(layout, self._head.prototypes.shape[1:], moving=levelled)
 
-    def detect(self, frame: Frame, watch: Stopwatch) -> tuple[Detections, bool]:
-        """The objects, and whether a limit cut the list short. Raises `InvalidOutput`."""
+    def aim(self, level_from_body: Floats) -> None:
+        if self._gimbal:
+            self._gimbal.aim(level_from_body)
+            self.layout = self._gimbal.layout
+            self._grid.unseen = self._gimbal.unseen(round(self._grid.cell_px)) > 0
+
+    def detect(self, frame: Frame, watch: Stopwatch) -> Found:
+        """Raises `InvalidOutput`."""
         candidates = self._network.propose(frame, watch)
         if not np.isfinite(candidates).all():
             raise InvalidOutput
         rows, boxes, views = self._choose(candidates)
         limit = self._filters.max_detections
-        list_is_full = self._head.end_to_end and len(candidates) == self._head.anchor_count
-        truncated = len(rows) > limit or list_is_full
-        if not len(rows):
-            return NO_DETECTIONS, truncated
-        instances = self._with_masks(rows[:limit], boxes[:limit], views[:limit])
+        threshold = self._filters.score_threshold
+        count = np.count_nonzero(rows[:, SCORE] > threshold)
+        list_is_full = np.count_nonzero(candidates[:, SCORE] > threshold) == self._head.anchor_count
+        truncated = bool(count > limit or (self._head.end_to_end and list_is_full))
+        sure, rest = slice(min(count, limit)), slice(count, count + limit)
+        faint = place_faint(rows[rest, CLASS].astype(int), boxes[rest], views[rest], self.layout)
+        if not count:
+            return Found(NO_DETECTIONS, truncated, faint)
+        instances = self._with_masks(rows[sure], boxes[sure], views[sure])
         outlines = trace_outlines(instances, self._grid)
         leaders = find_objects(instances, self._grid)
-        return place_objects(instances, outlines, leaders, self.layout), truncated
+        return Found(place_objects(instances, outlines, leaders, self.layout), truncated, faint)
 
     def _choose(self, rows: Floats) -> tuple[Floats, Floats, Ints]:
         """One candidate an object and view, the best first: rows, boxes and views."""

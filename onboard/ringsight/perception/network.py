@@ -7,12 +7,12 @@ import numpy as np
 
 from ringsight.arrays import Floats, Ints
 from ringsight.capture.frame import Frame
-from ringsight.compute.cpu_sampler import CpuSampler, fill_tensor
+from ringsight.compute.cpu_sampler import fill_tensor
 from ringsight.compute.engine import Engine
+from ringsight.compute.mesh_sampler import Table, cpu_sampler_for
 from ringsight.geometry.shelves import shelve
 from ringsight.perception.head import Head
 from ringsight.stopwatch import Stopwatch
-from ringsight.views.table import SamplingTable
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +35,7 @@ class Windows:
 
 
 class Network(Protocol):
-    def use_table(self, table: SamplingTable) -> None: ...
+    def use_table(self, table: Table) -> None: ...
 
     def propose(self, frame: Frame, watch: Stopwatch) -> Floats:
         """Candidate rows, in the order of their anchors."""
@@ -48,8 +48,8 @@ class CpuNetwork:
     def __init__(self, engine: Engine, head: Head, least_score: float) -> None:
         self._engine, self._head, self._least_score = engine, head, least_score
 
-    def use_table(self, table: SamplingTable) -> None:
-        self._sampler = CpuSampler(table)
+    def use_table(self, table: Table) -> None:
+        self._sampler = cpu_sampler_for(table)
 
     def propose(self, frame: Frame, watch: Stopwatch) -> Floats:
         fill_tensor(self._engine.input, self._sampler.unfold(frame))

@@ -4,11 +4,16 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from enum import Enum, auto
 
+import numpy as np
+
+from ringsight.arrays import Floats
 from ringsight.capture.frame import Frame
-from ringsight.perception.detections import NO_DETECTIONS, Detections
+from ringsight.geometry.rotations import levelling
+from ringsight.perception.detections import NO_DETECTIONS, NOTHING_FAINT, Detections, Faint
 from ringsight.perception.detector import Detector
 from ringsight.perception.head import InvalidOutput
 from ringsight.stopwatch import Stopwatch
+from ringsight.telemetry.pose import Pose
 from ringsight.views.blank import BlankCheck
 from ringsight.views.planner import Planner
 from ringsight.views.rig import Rig
@@ -27,6 +32,7 @@ class Result:
     status: Status
     detections: Detections = NO_DETECTIONS
     truncated: bool = False
+    faint: Faint = NOTHING_FAINT
 
 
 class Viewing(ABC):
@@ -40,6 +46,9 @@ class Viewing(ABC):
     @abstractmethod
     def _look_through(self, planner: Planner) -> None: ...
 
+    @abstractmethod
+    def _aim(self, level_from_body: Floats) -> None: ...
+
     def follow(self, frame: Frame) -> None:
         """Lays the views out anew if the frame's size or lit field has changed."""
         planner = self.rig.planner_for(frame)
@@ -47,7 +56,7 @@ class Viewing(ABC):
             self._look_through(planner)
             self._planner, self._blank_check = planner, BlankCheck(planner.camera)
 
-    def _admit(self, frame: Frame) -> Status | None:
+    def _admit(self, frame: Frame, pose: Pose | None) -> Status | None:
         """Begins a frame. Gives the reason if it is not to reach the network."""
         self.watch.start()
         if frame.damaged:
@@ -55,6 +64,9 @@ class Viewing(ABC):
         self.follow(frame)
         if frame.frozen:
             return Status.BLIND if self._blank_check.is_blank(frame) else Status.FROZEN
+        if self.rig.level_rad:
+            self._aim(levelling(pose.ned_from_body, self.rig.level_rad) if pose else np.eye(3))
+            self.watch.lap("level")
         return None
 
 
@@ -64,15 +76,19 @@ class Pipeline(Viewing):
         self.detector = detector
 
     def _look_through(self, planner: Planner) -> None:
-        self.detector.look_through(planner.layout(self.detector.size_px))
+        layout = planner.layout(self.detector.size_px)
+        self.detector.look_through(layout, levelled=bool(self.rig.level_rad) and not layout.is_raw)
 
-    def perceive(self, frame: Frame) -> Result:
-        if refusal := self._admit(frame):
+    def _aim(self, level_from_body: Floats) -> None:
+        self.detector.aim(level_from_body)
+
+    def perceive(self, frame: Frame, pose: Pose | None = None) -> Result:
+        if refusal := self._admit(frame, pose):
             return Result(refusal)
         try:
-            detections, truncated = self.detector.detect(frame, self.watch)
+            found = self.detector.detect(frame, self.watch)
         except InvalidOutput:
             return Result(Status.INFERENCE_FAILED)
-        if not len(detections) and self._blank_check.is_blank(frame):
+        if not len(found.detections) and self._blank_check.is_blank(frame):
             return Result(Status.BLIND)
-        return Result(Status.OK, detections, truncated)
+        return Result(Status.OK, *found)

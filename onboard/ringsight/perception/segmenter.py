@@ -7,17 +7,19 @@ import numpy as np
 
 from ringsight.arrays import Floats, Image, Size
 from ringsight.capture.frame import Frame
-from ringsight.compute.cpu_sampler import CpuSampler, fill_tensor
+from ringsight.compute.cpu_sampler import fill_tensor
 from ringsight.compute.cuda_pass import CudaPass
 from ringsight.compute.cuda_support import Mirrored
 from ringsight.compute.engine import Engine
+from ringsight.compute.mesh_sampler import Table, cpu_sampler_for
 from ringsight.perception.head import InvalidOutput
 from ringsight.perception.label_head import LabelHead
 from ringsight.perception.segmenter_model import SegmenterModel
 from ringsight.stopwatch import Stopwatch
+from ringsight.views.gimbal import Gimbal
 from ringsight.views.label_grid import LabelGrid
 from ringsight.views.layout import Layout
-from ringsight.views.table import SamplingTable, build_table
+from ringsight.views.table import build_table
 from ringsight.wire.label_map import DirectionGrid
 
 
@@ -34,8 +36,8 @@ class _OnCpu:
     def __init__(self, engine: Engine, head: LabelHead) -> None:
         self._engine, self.labels, self.logit_sum = engine, head.labels, head.logit_sum
 
-    def use_table(self, table: SamplingTable) -> None:
-        self._sampler = CpuSampler(table)
+    def use_table(self, table: Table) -> None:
+        self._sampler = cpu_sampler_for(table)
 
     def run(self, frame: Frame, watch: Stopwatch) -> None:
         fill_tensor(self._engine.input, self._sampler.unfold(frame))
@@ -66,11 +68,17 @@ class Segmenter:
         kind = _OnCuda if engine.device == "cuda" else _OnCpu
         self._network = kind(engine, LabelHead.of(model, engine.outputs))
 
-    def look_through(self, layout: Layout) -> None:
-        self.layout = layout
+    def look_through(self, layout: Layout, *, levelled: bool = False) -> None:
         self.table = build_table(layout)
-        self._network.use_table(self.table)
+        self._gimbal = Gimbal(layout, self.table) if levelled else None
+        self.layout = self._gimbal.layout if self._gimbal else layout
+        self._network.use_table(self._gimbal or self.table)
         self._grid = LabelGrid(layout, self.table)
+
+    def aim(self, level_from_body: Floats) -> None:
+        if self._gimbal:
+            self._gimbal.aim(level_from_body)
+            self.layout = self._gimbal.layout
 
     def segment(self, frame: Frame, watch: Stopwatch) -> Segments:
         """Raises `InvalidOutput`."""
@@ -78,7 +86,7 @@ class Segmenter:
         labels = self._network.labels[0]
         if not math.isfinite(self._network.logit_sum.item()) or labels.max() >= len(self.labels):
             raise InvalidOutput
-        cells = self._grid.cells_from(labels)
+        cells = self._grid.cells_from(labels | self._gimbal.unseen() if self._gimbal else labels)
         areas = self._grid.areas_by_class(cells)[: len(self.labels)]
         return Segments(
             cells, self._grid.directions, areas / max(areas.sum(), np.finfo(float).tiny)

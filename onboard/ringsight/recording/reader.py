@@ -18,6 +18,8 @@ from ringsight.capture.frame import Frame
 from ringsight.errors import SourceError
 from ringsight.files import require_file
 from ringsight.recording.folder import flights_in, parts_in
+from ringsight.service.world_messages import read_pose
+from ringsight.telemetry.pose import Pose
 from ringsight.wire import ringsight_pb2 as pb
 from ringsight.wire.framing import (
     SCHEMA_VERSION,
@@ -64,6 +66,10 @@ class Recording:
                     raise SourceError(f"{path} is in a newer format; upgrade Ringsight")
                 yield topic, message
 
+    def had_telemetry(self) -> bool:
+        reports = (one for _, one in self.messages(warn=False) if isinstance(one, pb.Health))
+        return next(reports, pb.Health()).HasField("telemetry")
+
     def cameras(self) -> list[str]:
         for _, message in self.messages(warn=False):
             if isinstance(message, pb.Info | pb.Health):
@@ -101,6 +107,11 @@ class RecordedFrames:
 
     def __init__(self, recording: Recording, camera: str) -> None:
         self._recording, self._camera, self.paths = recording, camera, recording.paths
+        self._pose: Pose | None = None
+
+    def pose_at(self, captured_ns: int) -> Pose | None:
+        """Of the frame that was read last."""
+        return self._pose
 
     def __iter__(self) -> Iterator[Frame]:
         first_ns = None
@@ -112,6 +123,7 @@ class RecordedFrames:
             picture = cv2.imdecode(np.frombuffer(message.jpeg, np.uint8), cv2.IMREAD_COLOR)
             if picture is None:
                 raise SourceError(f"frame {message.frame} of {self._recording.name} is no JPEG")
+            self._pose = read_pose(message.pose)
             yield Frame(
                 (picture,),
                 captured_ns=header.captured_ns - first_ns,

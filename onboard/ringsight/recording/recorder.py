@@ -32,7 +32,9 @@ class Recorder:
         # Fixed once, so that a step of the wall clock cannot reorder the file.
         self._epoch_ns = time.time_ns() - time.monotonic_ns()
         self._entries: queue.SimpleQueue[Entry | None] = queue.SimpleQueue()
-        self._frames: queue.Queue[tuple[str, int, Frame]] = queue.Queue(_MOST_QUEUED_FRAMES)
+        self._frames: queue.Queue[tuple[str, int, Frame, pb.Pose]] = queue.Queue(
+            _MOST_QUEUED_FRAMES
+        )
         self._last_numbers: dict[str, int] = {}
         self._counting = threading.Lock()
         self._queued_bytes = self._size_bytes = self._dropped = 0
@@ -56,20 +58,20 @@ class Recorder:
         time_ns = max(0, self._epoch_ns + header.published_ns)
         self._entries.put(Entry(topic, kind, payload, header.sequence, time_ns))
 
-    def add_frame(self, camera: str, number: int, frame: Frame) -> None:
+    def add_frame(self, camera: str, number: int, frame: Frame, pose: pb.Pose) -> None:
         """Each once, though several networks take it."""
         with self._counting:
             if self._active and self._config.frames and number > self._last_numbers.get(camera, -1):
                 self._last_numbers[camera] = number
                 try:
-                    self._frames.put_nowait((camera, number, frame))
+                    self._frames.put_nowait((camera, number, frame, pose))
                 except queue.Full:
                     self._dropped += 1
 
     def _encode(self) -> None:
         settings = [cv2.IMWRITE_JPEG_QUALITY, self._config.jpeg_quality]
         while True:
-            camera, number, frame = self._frames.get()
+            camera, number, frame, pose = self._frames.get()
             status = (
                 Status.DAMAGED if frame.damaged else Status.FROZEN if frame.frozen else Status.OK
             )
@@ -77,6 +79,7 @@ class Recorder:
                 header=header_for(frame, status),
                 camera=camera,
                 frame=number,
+                pose=pose if pose.attitude else None,
                 jpeg=cv2.imencode(".jpg", frame.to_bgr(), settings)[1].tobytes(),
             )
             self._stamp(message.header)

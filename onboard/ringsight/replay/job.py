@@ -25,6 +25,8 @@ class ReplayJob:
     footage: Path
     config: Config  # with the one camera that is replayed; for messages, none means all
     config_file: Path | None = None
+    telemetry: Path | None = None
+    telemetry_offset_s: float = 0.0
     jsonl: Path | None = None
     video: Path | None = None
     endpoint: str | None = None
@@ -35,7 +37,7 @@ class ReplayJob:
         return [path for path in (self.jsonl, self.video) if path and path != STANDARD_OUTPUT]
 
     def check_outputs(self, footage: Iterable[Path]) -> None:
-        inputs = [*footage, self.config_file, *self.config.files]
+        inputs = [*footage, self.config_file, self.telemetry, *self.config.files]
         check_outputs(self.output_files, filter(None, inputs))
 
     def open_publisher(self, stack: ExitStack) -> Publisher | None:

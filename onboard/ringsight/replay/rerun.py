@@ -4,18 +4,20 @@ import itertools
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import replace
+from pathlib import Path
 
 from ringsight.capture.footage import Footage, open_footage
 from ringsight.capture.frame import Frame
 from ringsight.drawing.overlay import Overlay
 from ringsight.drawing.previews import Previews
 from ringsight.drawing.video_writer import VideoWriter, check_video_name
+from ringsight.errors import ConfigError
 from ringsight.recording.reader import RecordedFrames, find_recording
 from ringsight.replay.job import ReplayJob, Summary, sleep_until, write_line
 from ringsight.service.analyses import load_analyses
 from ringsight.service.analysis import Analyser, Analysis, info_message
 from ringsight.service.assembly import build_rig, lens_hash
+from ringsight.telemetry.pose import NO_POSES, Poses
 from ringsight.wire.framing import INFO_TOPIC
 from ringsight.wire.lines import frame_json
 from ringsight.wire.publisher import Publisher
@@ -34,13 +36,20 @@ def rerun(job: ReplayJob, on_progress: Callable[[int, int | None], None]) -> Sum
     job.check_outputs(footage.paths)
     if job.video:
         check_video_name(job.video)
-    rig = build_rig(camera)
+    poses = NO_POSES
+    if job.telemetry:
+        poses = _read_log(job, job.telemetry)
+    elif recording and recording.had_telemetry() and isinstance(footage, RecordedFrames):
+        poses = footage
+    rig = build_rig(camera, has_attitude=poses is not NO_POSES)
+    if job.telemetry and rig.lens is None:
+        raise ConfigError("telemetry turns bearings, and there are none without a lens; give one")
     frames = iter(footage)
     first = next(frames)
     summary = Summary()
     with ExitStack() as stack:
         publisher = job.open_publisher(stack)  # first, so that subscribers connect meanwhile
-        analyses = load_analyses(job.config)
+        analyses = load_analyses(job.config, poses)
         sizes_vary = len(footage.paths) > 1 and not recording
         analysers = [one.start(rig, first, sizes_vary=sizes_vary) for one in analyses]
         send = _sending(stack, publisher, name, lens_hash(camera), analyses, analysers)
@@ -50,10 +59,10 @@ def rerun(job: ReplayJob, on_progress: Callable[[int, int | None], None]) -> Sum
         for index, frame in enumerate(itertools.chain([first], frames)):
             if job.realtime:  # a slow pipeline falls behind, as no frame may be skipped
                 sleep_until(started_ns + frame.captured_ns)
-            taken, results = replace(frame, captured_ns=time.monotonic_ns()), []
+            taken_ns, results = time.monotonic_ns(), []
             for analysis, analyser in zip(analyses, analysers, strict=True):
-                results.append(analyser.analyse(name, index, taken))
-                results[-1].media_ns = frame.captured_ns
+                results.append(analyser.analyse(name, index, frame))
+                results[-1].media_ns, results[-1].header.captured_ns = frame.captured_ns, taken_ns
                 send(analysis, analyser, frame, results[-1])
             for sink in sinks:
                 sink(frame, results)
@@ -61,6 +70,13 @@ def rerun(job: ReplayJob, on_progress: Callable[[int, int | None], None]) -> Sum
             on_progress(index + 1, footage.frame_count)
         summary.seconds = (time.monotonic_ns() - started_ns) / 1e9
     return summary
+
+
+def _read_log(job: ReplayJob, path: Path) -> Poses:
+    from ringsight.telemetry.tlog import TelemetryLog
+
+    settings = job.config.telemetry
+    return TelemetryLog(path, settings.system_id, settings.component_id, job.telemetry_offset_s)
 
 
 def _sending(

@@ -1,6 +1,7 @@
 """From a camera's configuration to its parts."""
 
 import logging
+import math
 
 import cv2
 
@@ -18,7 +19,7 @@ from ringsight.views.tiles import Tile
 _log = logging.getLogger(__name__)
 
 
-def build_rig(config: CameraConfig) -> Rig:
+def build_rig(config: CameraConfig, *, has_attitude: bool = False) -> Rig:
     lens = None
     if config.lens:
         lens = load_lens(config.lens, camera=config.lens_camera, model=config.lens_model)
@@ -38,6 +39,7 @@ def build_rig(config: CameraConfig) -> Rig:
         views=views,
         field_deg=config.field_deg,
         mask=read_image(config.mask, cv2.IMREAD_GRAYSCALE) if config.mask else None,
+        level_rad=math.radians(config.level_deg) if has_attitude and lens else 0.0,
         lens_name=f"lens file {config.lens}",
     )
 

@@ -71,6 +71,7 @@ TextSize = Annotated[Size, BeforeValidator(_parse_size)]
 Rate = Annotated[float, Field(gt=0, le=1000)]
 TileAngle = Annotated[float, Field(ge=1, le=150)]
 _FILTERS = Filters()
+_FAINT_SCORE = 0.1  # ByteTrack's
 
 
 class _Section(BaseModel):
@@ -114,6 +115,7 @@ class CameraConfig(_Section):
     field_deg: Annotated[tuple[float, float], AfterValidator(_rising)] | None = None
     mask: FilePath | None = None
     views: ViewName = "auto"
+    level_deg: float = Field(default=35, ge=0, le=90)  # used only with telemetry
     tiles: Annotated[list[TileConfig], Field(max_length=64)] = []
 
 
@@ -137,10 +139,12 @@ class DetectorConfig(_NetworkConfig):
     score_threshold: float = Field(default=_FILTERS.score_threshold, gt=0, lt=1)
     iou_threshold: float = Field(default=_FILTERS.iou_threshold, gt=0, le=1)
     max_detections: int = Field(default=_FILTERS.max_detections, ge=1, le=10_000)
+    track: bool = True
 
     @property
     def filters(self) -> Filters:
-        return Filters(self.classes, self.score_threshold, self.iou_threshold, self.max_detections)
+        limits = self.score_threshold, self.iou_threshold, self.max_detections
+        return Filters(self.classes, *limits, _FAINT_SCORE if self.track else 1)
 
 
 class PublishConfig(_Section):
@@ -152,6 +156,16 @@ class PublishConfig(_Section):
     @property
     def access(self) -> Access:
         return Access(self.secret_key, self.allowed_clients, self.open)
+
+
+class TelemetryConfig(_Section):
+    source: str | None = None
+    baud: int = Field(default=921_600, ge=1200, le=10_000_000)
+    system_id: int | None = Field(default=None, ge=1, le=255)
+    component_id: int = Field(default=1, ge=1, le=255)
+    attitude_hz: Rate = 100
+    ground_m: float = 0  # above home
+    height_sigma_m: float = Field(default=1, ge=0)
 
 
 class RecordConfig(_Section):
@@ -168,6 +182,7 @@ class Config(_Section):
     cameras: dict[Annotated[str, Field(pattern=r"^[\w.-]{1,64}$")], CameraConfig] = {}
     detector: DetectorConfig = DetectorConfig()
     segmenter: SegmenterConfig = SegmenterConfig()
+    telemetry: TelemetryConfig = TelemetryConfig()
     publish: PublishConfig = PublishConfig()
     record: RecordConfig | None = None
 

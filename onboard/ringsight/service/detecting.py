@@ -11,15 +11,18 @@ from ringsight.perception.backends import open_engine
 from ringsight.perception.checkpoints import load_model
 from ringsight.perception.detector import Detector, class_ids
 from ringsight.perception.model import Model
-from ringsight.perception.pipeline import Pipeline
+from ringsight.perception.pipeline import Pipeline, Status
 from ringsight.service import messages
 from ringsight.service.analysis import Engines
-from ringsight.service.config import DetectorConfig
+from ringsight.service.config import DetectorConfig, TelemetryConfig
+from ringsight.service.world_messages import fill_pose, fill_world
+from ringsight.telemetry.pose import NO_POSES, Poses
 from ringsight.views.layout import Layout
 from ringsight.views.planner import Planner
 from ringsight.views.rig import Rig
 from ringsight.wire import ringsight_pb2 as pb
 from ringsight.wire.framing import DETECTIONS_PREFIX
+from ringsight.world.world import World
 
 _log = logging.getLogger(__name__)
 
@@ -34,6 +37,10 @@ def input_size(
 
 
 class DetectingPipeline(Pipeline):
+    def __init__(self, rig: Rig, detector: Detector, world: World, poses: Poses) -> None:
+        super().__init__(rig, detector)
+        self._world, self._poses = world, poses
+
     @property
     def engine(self) -> Engine:
         return self.detector.engine
@@ -43,8 +50,18 @@ class DetectingPipeline(Pipeline):
         return self.detector.layout
 
     def analyse(self, camera: str, number: int, frame: Frame) -> pb.DetectionList:
-        result = self.perceive(frame)
-        return messages.detection_list(camera, number, frame, result, self.detector.labels)
+        result = self.perceive(frame, self._poses.pose_at(frame.captured_ns))
+        message = messages.detection_list(camera, number, frame, result, self.detector.labels)
+        self.watch.lap("decode")
+        # Asked again: by now the attitude that followed the capture has arrived.
+        pose = self._poses.pose_at(frame.captured_ns)
+        fill_pose(message, pose)
+        if result.status is Status.OK:
+            found = result.detections, result.faint
+            placed = self._world.place(camera, self.layout.camera, frame.captured_ns, *found, pose)
+            fill_world(message, placed, pose)
+            self.watch.lap("world")
+        return message
 
     def describe(self, info: pb.Info, camera: pb.CameraInfo) -> None:
         info.backend, info.labels[:] = self.engine.name, self.detector.labels
@@ -54,11 +71,19 @@ class DetectingPipeline(Pipeline):
 class Detecting:
     name, topic_prefix = "detector", DETECTIONS_PREFIX
 
-    def __init__(self, config: DetectorConfig) -> None:
+    def __init__(
+        self,
+        config: DetectorConfig,
+        poses: Poses = NO_POSES,
+        telemetry: TelemetryConfig | None = None,
+    ) -> None:
         assert config.model is not None
         self._config, self.max_rate_hz = config, config.max_rate_hz
         self._model = load_model(config.model)
-        self._engines = Engines()
+        self._engines, self._poses, ground = Engines(), poses, telemetry or TelemetryConfig()
+        self._world = World(
+            tracks=config.track, ground_m=ground.ground_m, height_sigma_m=ground.height_sigma_m
+        )
         # What can be known without a frame is refused now, as a camera may come much later.
         if config.input_size:
             self._model.check_size(config.input_size)
@@ -80,10 +105,12 @@ class Detecting:
                 config.backend,
                 config.precision,
                 pictures=lambda size_px: [unfold_once(first, planner.layout(size_px))],
-                least_score=config.score_threshold,
+                least_score=config.filters.least_score,
             ),
         )
-        pipeline = DetectingPipeline(rig, Detector(model, engine, config.filters))
+        pipeline = DetectingPipeline(
+            rig, Detector(model, engine, config.filters), self._world, self._poses
+        )
         if config.input_size not in (None, pipeline.detector.size_px):
             raise ConfigError(
                 f"{config.model} was built for another size; leave out the input size"

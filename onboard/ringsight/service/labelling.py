@@ -2,6 +2,7 @@
 
 import logging
 
+from ringsight.arrays import Floats
 from ringsight.capture.frame import Frame
 from ringsight.compute.engine import Engine
 from ringsight.perception.head import InvalidOutput
@@ -10,6 +11,8 @@ from ringsight.perception.segmenter import Segmenter
 from ringsight.service import messages, segmenting
 from ringsight.service.analysis import Engines
 from ringsight.service.config import SegmenterConfig
+from ringsight.service.world_messages import fill_pose
+from ringsight.telemetry.pose import NO_POSES, Poses
 from ringsight.views.label_planner import SegmenterInput
 from ringsight.views.layout import Layout
 from ringsight.views.planner import Planner, ViewChoice
@@ -22,9 +25,15 @@ _log = logging.getLogger(__name__)
 
 class LabellingPipeline(Viewing):
     def __init__(
-        self, rig: Rig, segmenter: Segmenter, wanted: SegmenterInput, views: ViewChoice
+        self,
+        rig: Rig,
+        segmenter: Segmenter,
+        wanted: SegmenterInput,
+        views: ViewChoice,
+        poses: Poses,
     ) -> None:
         super().__init__(rig)
+        self._poses = poses
         self._segmenter, self._wanted, self._views = segmenter, wanted, views
 
     @property
@@ -38,7 +47,12 @@ class LabellingPipeline(Viewing):
     def _look_through(self, planner: Planner) -> None:
         model = self._segmenter.model
         layout = segmenting.lay_out_views(model, planner.camera, self._wanted, self._views)
-        self._segmenter.look_through(layout)
+        self._segmenter.look_through(
+            layout, levelled=bool(self.rig.level_rad) and not layout.is_raw
+        )
+
+    def _aim(self, level_from_body: Floats) -> None:
+        self._segmenter.aim(level_from_body)
 
     def analyse(self, camera: str, number: int, frame: Frame) -> pb.LabelMap:
         message = pb.LabelMap(camera=camera, frame=number)
@@ -47,7 +61,7 @@ class LabellingPipeline(Viewing):
         return message
 
     def _fill(self, message: pb.LabelMap, frame: Frame) -> Status:
-        if refusal := self._admit(frame):
+        if refusal := self._admit(frame, self._poses.pose_at(frame.captured_ns)):
             return refusal
         if self._blank_check.is_blank(frame):  # it would be given a class like any other picture
             return Status.BLIND
@@ -56,6 +70,9 @@ class LabellingPipeline(Viewing):
         except InvalidOutput:
             return Status.INFERENCE_FAILED
         segmenting.fill_label_map(message, segments, self._segmenter.labels)
+        fill_pose(message, self._poses.pose_at(frame.captured_ns))
+        if (level_from_body := self.layout.camera.level_from_body) is not None:
+            message.grid_from_body[:] = level_from_body.ravel().tolist()
         return Status.OK
 
     def describe(self, info: pb.Info, camera: pb.CameraInfo) -> None:
@@ -66,7 +83,8 @@ class LabellingPipeline(Viewing):
 class Labelling:
     name, topic_prefix = "segmenter", SEGMENTS_PREFIX
 
-    def __init__(self, config: SegmenterConfig) -> None:
+    def __init__(self, config: SegmenterConfig, poses: Poses = NO_POSES) -> None:
+        self._poses = poses
         assert config.model is not None
         self._config, self.max_rate_hz = config, config.max_rate_hz
         self._model = segmenting.load_segmenter(
@@ -90,7 +108,7 @@ class Labelling:
                 model, layout, config.backend, config.precision, first
             ),
         )
-        pipeline = LabellingPipeline(rig, Segmenter(model, engine), wanted, views)
+        pipeline = LabellingPipeline(rig, Segmenter(model, engine), wanted, views, self._poses)
         pipeline.follow(first)
         kinds = " + ".join(view.kind for view in layout.views)
         _log.info("segmenting on %s, at %dx%d: %s", engine.name, *layout.size_px, kinds)

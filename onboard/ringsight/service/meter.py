@@ -8,7 +8,7 @@ import numpy as np
 
 from ringsight.wire import ringsight_pb2 as pb
 
-_STAGES = ("wait", "unfold", "network", "decode", "publish", "total")
+_STAGES = ("wait", "level", "unfold", "network", "decode", "world", "publish", "total")
 _MOST_RESULTS = 2000
 
 

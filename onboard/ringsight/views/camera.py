@@ -17,10 +17,12 @@ class Camera:
     mount: Mount = Mount()  # noqa: RUF009 (immutable)
     lit_rad: tuple[float, float] = (0.0, np.pi)  # angles off axis
     usable: Bools | None = None  # (height, width); False on the airframe
+    level_from_body: Floats | None = None  # if set, its bearings are in a gimbal's level frame
 
     @cached_property
     def body_from_camera(self) -> Floats:
-        return self.mount.body_from_camera
+        mounted = self.mount.body_from_camera
+        return mounted if self.level_from_body is None else self.level_from_body @ mounted
 
     @property
     def axis(self) -> Floats:

@@ -42,8 +42,21 @@ class _Letterbox:
         return [RawView(rect, source)]
 
 
+def _plan_for(coverage: Coverage, choice: ViewChoice) -> Strips | Tiles:
+    if not isinstance(choice, str):
+        return Tiles(list(choice))
+    if choice == "tiles":
+        return Tiles(cube_faces(coverage))
+    strips = Strips(coverage, "cylinder" if choice == "cylinder" else "panorama")
+    narrow = (coverage.bearings @ coverage.camera.axis).min() > np.cos(_NARROW_RAD)
+    if narrow and (choice == "auto" or not strips.has_band):
+        return Tiles(along_axis(coverage))
+    return strips
+
+
 class Planner:
-    def __init__(self, camera: Camera, choice: ViewChoice = "auto") -> None:
+    def __init__(self, camera: Camera, choice: ViewChoice = "auto", sway_rad: float = 0.0) -> None:
+        """With `sway_rad` the views are for a gimbal, and hold the field at any tilt up to it."""
         self.camera = camera
         self._plan: _Letterbox | Strips | Tiles
         if choice == "raw" or (camera.lens is None and choice == "auto"):
@@ -53,17 +66,10 @@ class Planner:
             raise ConfigError("only the raw view works without a lens; give a lens file")
         coverage = Coverage(camera)
         self._native_px_per_rad = coverage.native_px_per_rad
-        if not isinstance(choice, str):
-            self._plan = Tiles(list(choice))
-        elif choice == "tiles":
-            self._plan = Tiles(cube_faces(coverage))
-        else:
-            strips = Strips(coverage, "cylinder" if choice == "cylinder" else "panorama")
-            narrow = (coverage.bearings @ camera.axis).min() > np.cos(_NARROW_RAD)
-            if narrow and (choice == "auto" or not strips.has_band):
-                self._plan = Tiles(along_axis(coverage))
-            else:
-                self._plan = strips
+        self._plan = _plan_for(coverage, choice)
+        self._level_area_sr = float(np.prod(self._plan.extent_rad))  # a gimbal keeps the scale
+        if sway_rad:
+            self._plan = _plan_for(Coverage(camera, sway_rad), choice)
 
     def natural_size(self, trained_px: int, stride: int) -> Size:
         """The raw image as in training; unfolded views as fine as the sensor, within a budget."""
@@ -72,7 +78,9 @@ class Planner:
             sides = np.ceil(np.round(extent * trained_px / extent.max()) / stride)
         else:
             extent = np.array(self._plan.extent_rad)
-            least, most = trained_px * np.sqrt(np.array(_AREA_IN_TRAINED_AREAS) / extent.prod())
+            least, most = trained_px * np.sqrt(
+                np.array(_AREA_IN_TRAINED_AREAS) / self._level_area_sr
+            )
             scale = np.clip(self._native_px_per_rad, least, most)
             sides = np.round(extent * scale / stride)
         width, height = (sides.clip(2, MAX_INPUT_SIDE_PX // stride).astype(int) * stride).tolist()

@@ -25,6 +25,7 @@ class Rig:
     views: ViewChoice = "auto"
     field_deg: tuple[float, float] | None = None  # the lit part, if the user states it
     mask: Image | None = None  # black on the airframe
+    level_rad: float = 0.0  # the most tilt that the views take out; 0 fixes them to the body
     lens_name: str = "the lens"
     _planner: Planner | None = field(default=None, init=False)
     _lit_field: LitField | None = field(default=None, init=False)
@@ -40,7 +41,7 @@ class Rig:
                 camera = replace(camera, lit_rad=self._lit_field.lit_rad)
                 _log.info("lit from %.0f to %.0f degrees off axis", *np.degrees(camera.lit_rad))
         if self._planner is None or camera is not self._planner.camera:
-            self._planner = Planner(camera, self.views)
+            self._planner = Planner(camera, self.views, self.level_rad)
         return self._planner
 
     def _camera_for(self, size_px: Size) -> Camera:

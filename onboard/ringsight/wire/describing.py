@@ -23,7 +23,9 @@ def describe_result(result: Seen | Segmented) -> list[str]:
         where = "at {:.0f},{:.0f}".format(*one.center_px)
         if one.bearing:
             where = f"az {one.azimuth_deg:+.0f} el {one.elevation_deg:+.0f}"
-        parts.append(f"| {one.label} {one.score:.2f} {where}")
+        where += f" {one.ground.range_m:.0f} m" if one.ground else ""
+        name = f"{one.label} #{one.track_id}" if one.track_id else one.label
+        parts.append(f"| {name} {one.score:.2f} {where}")
     return parts
 
 
@@ -39,6 +41,8 @@ def describe_health(health: pb.Health) -> list[str]:
         for network in camera.networks:
             ages = [f"{one.p99_ms:.0f} ms" for one in network.latencies if one.stage == "total"]
             parts += [f"{network.name} {network.rate_hz:.1f}/s", *ages]
+    if health.HasField("telemetry") and not health.telemetry.ok:
+        parts.append(f"| NO TELEMETRY: {health.telemetry.detail}")
     if health.HasField("recording") and not health.recording.active:
         parts.append(f"| NOT RECORDING: {health.recording.detail}")
     return parts

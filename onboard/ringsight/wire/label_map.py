@@ -74,22 +74,24 @@ class LabelMap:
     class_shares: dict[str, float]  # of what is seen; by solid angle with a lens
     grid: DirectionGrid | None  # None without a lens
     image_size_px: Size
+    grid_from_body: Floats | None = field(repr=False)  # if the grid is level, and the body is not
 
     @classmethod
     def from_message(cls, message: pb.LabelMap) -> LabelMap:
         """Raises `Unavailable` for a message that contradicts itself."""
         labels, size_px = tuple(message.labels), (message.image_width, message.image_height)
         if message.header.status != pb.STATUS_OK:
-            return cls(np.empty((0, 0), np.uint8), labels, {}, None, size_px)
+            return cls(np.empty((0, 0), np.uint8), labels, {}, None, size_px, None)
         try:
             class_ids = unpack_cells(message.cells, message.columns, message.rows)
             if (class_ids + np.uint8(1)).max() > len(labels):  # NOT_SEEN overflows to 0
                 raise ValueError("it has a class without a name")
             shares = dict(zip(labels, message.class_shares, strict=True))
             grid = _grid_of(message.grid) if message.HasField("grid") else None
+            turn = np.reshape(message.grid_from_body, (3, 3)) if message.grid_from_body else None
         except ValueError as error:
             raise Unavailable("incompatible", f"the label map is unusable, as {error}") from None
-        return cls(class_ids, labels, shares, grid, size_px)
+        return cls(class_ids, labels, shares, grid, size_px, turn)
 
     def label_at(self, azimuth_deg: float, elevation_deg: float) -> str | None:
         """Azimuth is clockwise from the nose, and elevation is above the body's level."""
@@ -100,6 +102,8 @@ class LabelMap:
         return self._label(self.class_ids_toward(bearing))
 
     def class_ids_at(self, azimuth_deg: ArrayLike, elevation_deg: ArrayLike) -> Image:
+        if self.grid_from_body is not None:
+            return self.class_ids_toward(_bearings(azimuth_deg, elevation_deg))
         return self._class_ids_in(self._cells_at(azimuth_deg, elevation_deg))
 
     def class_ids_toward(self, bearings: ArrayLike) -> Image:
@@ -120,6 +124,8 @@ class LabelMap:
             raise ValueError(f"a bearing has three numbers, but the shape is {vectors.shape}")
         with np.errstate(all="ignore"):
             unit = vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)
+        if self.grid_from_body is not None:
+            unit = unit @ self.grid_from_body.T
         return self._cells_at(np.degrees(azimuth_rad(unit)), np.degrees(elevation_rad(unit)))
 
     def _cells_at(self, azimuth_deg: ArrayLike, elevation_deg: ArrayLike) -> Ints:
@@ -145,6 +151,12 @@ class LabelMap:
 
     def _label(self, class_id: Image) -> str | None:
         return None if class_id.item() == NOT_SEEN else self.labels[class_id.item()]
+
+
+def _bearings(azimuth_deg: ArrayLike, elevation_deg: ArrayLike) -> Floats:
+    azimuth, elevation = np.radians(np.broadcast_arrays(azimuth_deg, elevation_deg))
+    level = np.cos(elevation)
+    return np.stack([level * np.cos(azimuth), level * np.sin(azimuth), -np.sin(elevation)], axis=-1)
 
 
 def _grid_of(message: pb.DirectionGrid) -> DirectionGrid:

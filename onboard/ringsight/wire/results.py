@@ -5,16 +5,26 @@ from __future__ import annotations
 import math
 import time
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ringsight.arrays import Bools, Floats, Size
 from ringsight.geometry.outlines import rasterize, split_rings
+from ringsight.geometry.rotations import matrix_of
 from ringsight.wire import ringsight_pb2 as pb
 
 ResultMessage = pb.DetectionList | pb.LabelMap
 
+_WORLD_FIELDS = (
+    "track_id",
+    "bearing_ned",
+    "bearing_rate",
+    "angular_rate_rad_s",
+    "time_to_contact_s",
+    "time_to_contact_sigma_s",
+    "ground",
+)
 _STATUS_NAMES = {value: name.removeprefix("STATUS_").lower() for name, value in pb.Status.items()}
 _TIME_SOURCE_NAMES = {value: name.split("_")[-1].lower() for name, value in pb.TimeSource.items()}
 
@@ -54,6 +64,33 @@ class Mask:
         return split_rings(points, self._message.ring_sizes) if packed else []
 
 
+class Ground(NamedTuple):
+    """Where an object's foot meets flat ground."""
+
+    offset_ned_m: tuple[float, ...]
+    range_m: float
+    sigma_m: float
+    latitude_deg: float | None
+    longitude_deg: float | None
+
+
+class Pose(NamedTuple):
+    """The aircraft at the moment of capture."""
+
+    attitude: tuple[float, ...]  # w, x, y, z, from the body to north, east, down
+    height_m: float | None
+    latitude_deg: float | None
+    longitude_deg: float | None
+
+    @property
+    def ned_from_body(self) -> Floats:
+        return matrix_of(np.array(self.attitude))
+
+
+def _optional(message: Any, *names: str) -> list[Any]:
+    return [getattr(message, name) if message.HasField(name) else None for name in names]
+
+
 @dataclass(frozen=True, slots=True)
 class Detection:
     label: str
@@ -64,6 +101,43 @@ class Detection:
     bearing: tuple[float, ...] | None  # forward, right, down; None without a lens
     solid_angle_sr: float | None
     mask: Mask = field(repr=False)
+    track_id: int | None
+    time_to_contact_s: float | None
+    time_to_contact_sigma_s: float | None
+    bearing_ned: tuple[float, ...] | None
+    bearing_rate: tuple[float, ...] | None  # radians a second, along the body's axes
+    ground: Ground | None
+
+    @classmethod
+    def from_message(cls, one: pb.Detection, image_size_px: Size) -> Detection:
+        ground = None
+        if one.HasField("ground"):
+            place = one.ground
+            where = _optional(place, "latitude_deg", "longitude_deg")
+            ground = Ground(tuple(place.offset_ned_m), place.range_m, place.sigma_m, *where)
+        track_id, contact_s, sigma_s = _optional(
+            one, "track_id", "time_to_contact_s", "time_to_contact_sigma_s"
+        )
+        return cls(
+            label=one.label,
+            class_id=one.class_id,
+            score=one.score,
+            center_px=tuple(one.center_px),
+            box_px=tuple(one.box_px),
+            bearing=tuple(one.bearing) or None,
+            solid_angle_sr=one.solid_angle_sr if one.bearing else None,
+            mask=Mask(one.mask, image_size_px),
+            track_id=track_id,
+            time_to_contact_s=contact_s,
+            time_to_contact_sigma_s=sigma_s,
+            bearing_ned=tuple(one.bearing_ned) or None,
+            bearing_rate=tuple(one.bearing_rate) or None,
+            ground=ground,
+        )
+
+    @property
+    def angular_rate_rad_s(self) -> float | None:
+        return math.hypot(*self.bearing_rate) if self.bearing_rate else None
 
     @property
     def azimuth_deg(self) -> float | None:
@@ -89,7 +163,17 @@ class Detection:
             fields["bearing"] = [round(value, 7) for value in self.bearing]
             fields["solid_angle_sr"] = float(f"{self.solid_angle_sr:.4g}")
             mask["ring_bearings"] = _rounded(self.mask.ring_bearings, 4)
-        return fields | {"mask": mask}
+        world = {name: getattr(self, name) for name in _WORLD_FIELDS}
+        return fields | _present(world) | {"mask": mask}
+
+
+def _present(fields: dict[str, Any]) -> dict[str, Any]:
+    def plain(value: Any) -> Any:
+        if isinstance(value, Ground | Pose):
+            return _present(value._asdict())
+        return [round(one, 8) for one in value] if isinstance(value, tuple) else round(value, 8)
+
+    return {name: plain(value) for name, value in fields.items() if value is not None}
 
 
 def _rounded(rings: list[Floats], digits: int) -> list[Any]:
@@ -109,6 +193,7 @@ class Stamp:
     sequence: int
     replay: bool
     media_ns: int
+    pose: Pose | None
 
     @property
     def age_s(self) -> float:
@@ -117,7 +202,8 @@ class Stamp:
     @staticmethod
     def fields_of(message: ResultMessage, captured_ns: int | None) -> dict[str, Any]:
         """`captured_ns` replaces another machine's time."""
-        header = message.header
+        header, pose = message.header, message.pose
+        place = _optional(pose, "height_m", "latitude_deg", "longitude_deg")
         return {
             "camera": message.camera,
             "frame": message.frame,
@@ -128,6 +214,7 @@ class Stamp:
             "sequence": header.sequence,
             "replay": header.origin != pb.ORIGIN_LIVE,
             "media_ns": message.media_ns,
+            "pose": Pose(tuple(pose.attitude), *place) if len(pose.attitude) == 4 else None,
         }
 
     def as_json(self) -> dict[str, Any]:
@@ -137,7 +224,7 @@ class Stamp:
             "frame": self.frame,
             "captured_ns": self.media_ns if self.replay else self.captured_ns,
             "status": self.status,
-        }
+        } | _present({"pose": self.pose})
 
 
 @dataclass(frozen=True)
@@ -155,19 +242,7 @@ class Seen(Stamp):
             **cls.fields_of(message, captured_ns),
             image_size_px=size_px,
             truncated=message.truncated,
-            detections=tuple(
-                Detection(
-                    label=one.label,
-                    class_id=one.class_id,
-                    score=one.score,
-                    center_px=tuple(one.center_px),
-                    box_px=tuple(one.box_px),
-                    bearing=tuple(one.bearing) or None,
-                    solid_angle_sr=one.solid_angle_sr if one.bearing else None,
-                    mask=Mask(one.mask, size_px),
-                )
-                for one in message.detections
-            ),
+            detections=tuple(Detection.from_message(one, size_px) for one in message.detections),
         )
 
     def as_json(self) -> dict[str, Any]:

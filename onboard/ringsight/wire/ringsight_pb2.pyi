@@ -83,8 +83,34 @@ class Mask(_message.Message):
     bearings: bytes
     def __init__(self, ring_sizes: _Optional[_Iterable[int]] = ..., points_px: _Optional[bytes] = ..., bearings: _Optional[bytes] = ...) -> None: ...
 
+class Ground(_message.Message):
+    __slots__ = ("offset_ned_m", "range_m", "sigma_m", "latitude_deg", "longitude_deg")
+    OFFSET_NED_M_FIELD_NUMBER: _ClassVar[int]
+    RANGE_M_FIELD_NUMBER: _ClassVar[int]
+    SIGMA_M_FIELD_NUMBER: _ClassVar[int]
+    LATITUDE_DEG_FIELD_NUMBER: _ClassVar[int]
+    LONGITUDE_DEG_FIELD_NUMBER: _ClassVar[int]
+    offset_ned_m: _containers.RepeatedScalarFieldContainer[float]
+    range_m: float
+    sigma_m: float
+    latitude_deg: float
+    longitude_deg: float
+    def __init__(self, offset_ned_m: _Optional[_Iterable[float]] = ..., range_m: _Optional[float] = ..., sigma_m: _Optional[float] = ..., latitude_deg: _Optional[float] = ..., longitude_deg: _Optional[float] = ...) -> None: ...
+
+class Pose(_message.Message):
+    __slots__ = ("attitude", "height_m", "latitude_deg", "longitude_deg")
+    ATTITUDE_FIELD_NUMBER: _ClassVar[int]
+    HEIGHT_M_FIELD_NUMBER: _ClassVar[int]
+    LATITUDE_DEG_FIELD_NUMBER: _ClassVar[int]
+    LONGITUDE_DEG_FIELD_NUMBER: _ClassVar[int]
+    attitude: _containers.RepeatedScalarFieldContainer[float]
+    height_m: float
+    latitude_deg: float
+    longitude_deg: float
+    def __init__(self, attitude: _Optional[_Iterable[float]] = ..., height_m: _Optional[float] = ..., latitude_deg: _Optional[float] = ..., longitude_deg: _Optional[float] = ...) -> None: ...
+
 class Detection(_message.Message):
-    __slots__ = ("label", "class_id", "score", "center_px", "box_px", "bearing", "solid_angle_sr", "mask")
+    __slots__ = ("label", "class_id", "score", "center_px", "box_px", "bearing", "solid_angle_sr", "mask", "track_id", "bearing_ned", "bearing_rate", "time_to_contact_s", "time_to_contact_sigma_s", "ground")
     LABEL_FIELD_NUMBER: _ClassVar[int]
     CLASS_ID_FIELD_NUMBER: _ClassVar[int]
     SCORE_FIELD_NUMBER: _ClassVar[int]
@@ -93,6 +119,12 @@ class Detection(_message.Message):
     BEARING_FIELD_NUMBER: _ClassVar[int]
     SOLID_ANGLE_SR_FIELD_NUMBER: _ClassVar[int]
     MASK_FIELD_NUMBER: _ClassVar[int]
+    TRACK_ID_FIELD_NUMBER: _ClassVar[int]
+    BEARING_NED_FIELD_NUMBER: _ClassVar[int]
+    BEARING_RATE_FIELD_NUMBER: _ClassVar[int]
+    TIME_TO_CONTACT_S_FIELD_NUMBER: _ClassVar[int]
+    TIME_TO_CONTACT_SIGMA_S_FIELD_NUMBER: _ClassVar[int]
+    GROUND_FIELD_NUMBER: _ClassVar[int]
     label: str
     class_id: int
     score: float
@@ -101,10 +133,16 @@ class Detection(_message.Message):
     bearing: _containers.RepeatedScalarFieldContainer[float]
     solid_angle_sr: float
     mask: Mask
-    def __init__(self, label: _Optional[str] = ..., class_id: _Optional[int] = ..., score: _Optional[float] = ..., center_px: _Optional[_Iterable[float]] = ..., box_px: _Optional[_Iterable[float]] = ..., bearing: _Optional[_Iterable[float]] = ..., solid_angle_sr: _Optional[float] = ..., mask: _Optional[_Union[Mask, _Mapping]] = ...) -> None: ...
+    track_id: int
+    bearing_ned: _containers.RepeatedScalarFieldContainer[float]
+    bearing_rate: _containers.RepeatedScalarFieldContainer[float]
+    time_to_contact_s: float
+    time_to_contact_sigma_s: float
+    ground: Ground
+    def __init__(self, label: _Optional[str] = ..., class_id: _Optional[int] = ..., score: _Optional[float] = ..., center_px: _Optional[_Iterable[float]] = ..., box_px: _Optional[_Iterable[float]] = ..., bearing: _Optional[_Iterable[float]] = ..., solid_angle_sr: _Optional[float] = ..., mask: _Optional[_Union[Mask, _Mapping]] = ..., track_id: _Optional[int] = ..., bearing_ned: _Optional[_Iterable[float]] = ..., bearing_rate: _Optional[_Iterable[float]] = ..., time_to_contact_s: _Optional[float] = ..., time_to_contact_sigma_s: _Optional[float] = ..., ground: _Optional[_Union[Ground, _Mapping]] = ...) -> None: ...
 
 class DetectionList(_message.Message):
-    __slots__ = ("header", "camera", "frame", "image_width", "image_height", "detections", "truncated", "media_ns")
+    __slots__ = ("header", "camera", "frame", "image_width", "image_height", "detections", "truncated", "media_ns", "pose")
     HEADER_FIELD_NUMBER: _ClassVar[int]
     CAMERA_FIELD_NUMBER: _ClassVar[int]
     FRAME_FIELD_NUMBER: _ClassVar[int]
@@ -113,6 +151,7 @@ class DetectionList(_message.Message):
     DETECTIONS_FIELD_NUMBER: _ClassVar[int]
     TRUNCATED_FIELD_NUMBER: _ClassVar[int]
     MEDIA_NS_FIELD_NUMBER: _ClassVar[int]
+    POSE_FIELD_NUMBER: _ClassVar[int]
     header: Header
     camera: str
     frame: int
@@ -121,7 +160,8 @@ class DetectionList(_message.Message):
     detections: _containers.RepeatedCompositeFieldContainer[Detection]
     truncated: bool
     media_ns: int
-    def __init__(self, header: _Optional[_Union[Header, _Mapping]] = ..., camera: _Optional[str] = ..., frame: _Optional[int] = ..., image_width: _Optional[int] = ..., image_height: _Optional[int] = ..., detections: _Optional[_Iterable[_Union[Detection, _Mapping]]] = ..., truncated: bool = ..., media_ns: _Optional[int] = ...) -> None: ...
+    pose: Pose
+    def __init__(self, header: _Optional[_Union[Header, _Mapping]] = ..., camera: _Optional[str] = ..., frame: _Optional[int] = ..., image_width: _Optional[int] = ..., image_height: _Optional[int] = ..., detections: _Optional[_Iterable[_Union[Detection, _Mapping]]] = ..., truncated: bool = ..., media_ns: _Optional[int] = ..., pose: _Optional[_Union[Pose, _Mapping]] = ...) -> None: ...
 
 class DirectionGrid(_message.Message):
     __slots__ = ("azimuth_deg", "azimuth_step_deg", "elevation_deg", "elevation_step_deg")
@@ -136,7 +176,7 @@ class DirectionGrid(_message.Message):
     def __init__(self, azimuth_deg: _Optional[float] = ..., azimuth_step_deg: _Optional[float] = ..., elevation_deg: _Optional[float] = ..., elevation_step_deg: _Optional[float] = ...) -> None: ...
 
 class LabelMap(_message.Message):
-    __slots__ = ("header", "camera", "frame", "image_width", "image_height", "columns", "rows", "grid", "cells", "labels", "class_shares", "media_ns")
+    __slots__ = ("header", "camera", "frame", "image_width", "image_height", "columns", "rows", "grid", "cells", "labels", "class_shares", "media_ns", "pose", "grid_from_body")
     HEADER_FIELD_NUMBER: _ClassVar[int]
     CAMERA_FIELD_NUMBER: _ClassVar[int]
     FRAME_FIELD_NUMBER: _ClassVar[int]
@@ -149,6 +189,8 @@ class LabelMap(_message.Message):
     LABELS_FIELD_NUMBER: _ClassVar[int]
     CLASS_SHARES_FIELD_NUMBER: _ClassVar[int]
     MEDIA_NS_FIELD_NUMBER: _ClassVar[int]
+    POSE_FIELD_NUMBER: _ClassVar[int]
+    GRID_FROM_BODY_FIELD_NUMBER: _ClassVar[int]
     header: Header
     camera: str
     frame: int
@@ -161,7 +203,9 @@ class LabelMap(_message.Message):
     labels: _containers.RepeatedScalarFieldContainer[str]
     class_shares: _containers.RepeatedScalarFieldContainer[float]
     media_ns: int
-    def __init__(self, header: _Optional[_Union[Header, _Mapping]] = ..., camera: _Optional[str] = ..., frame: _Optional[int] = ..., image_width: _Optional[int] = ..., image_height: _Optional[int] = ..., columns: _Optional[int] = ..., rows: _Optional[int] = ..., grid: _Optional[_Union[DirectionGrid, _Mapping]] = ..., cells: _Optional[bytes] = ..., labels: _Optional[_Iterable[str]] = ..., class_shares: _Optional[_Iterable[float]] = ..., media_ns: _Optional[int] = ...) -> None: ...
+    pose: Pose
+    grid_from_body: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, header: _Optional[_Union[Header, _Mapping]] = ..., camera: _Optional[str] = ..., frame: _Optional[int] = ..., image_width: _Optional[int] = ..., image_height: _Optional[int] = ..., columns: _Optional[int] = ..., rows: _Optional[int] = ..., grid: _Optional[_Union[DirectionGrid, _Mapping]] = ..., cells: _Optional[bytes] = ..., labels: _Optional[_Iterable[str]] = ..., class_shares: _Optional[_Iterable[float]] = ..., media_ns: _Optional[int] = ..., pose: _Optional[_Union[Pose, _Mapping]] = ..., grid_from_body: _Optional[_Iterable[float]] = ...) -> None: ...
 
 class View(_message.Message):
     __slots__ = ("kind", "rect", "bearing")
@@ -273,8 +317,24 @@ class RecordingHealth(_message.Message):
     dropped: int
     def __init__(self, active: bool = ..., detail: _Optional[str] = ..., size_bytes: _Optional[int] = ..., dropped: _Optional[int] = ...) -> None: ...
 
+class TelemetryHealth(_message.Message):
+    __slots__ = ("ok", "detail", "attitude_rate_hz", "round_trip_ms", "reboots", "has_height")
+    OK_FIELD_NUMBER: _ClassVar[int]
+    DETAIL_FIELD_NUMBER: _ClassVar[int]
+    ATTITUDE_RATE_HZ_FIELD_NUMBER: _ClassVar[int]
+    ROUND_TRIP_MS_FIELD_NUMBER: _ClassVar[int]
+    REBOOTS_FIELD_NUMBER: _ClassVar[int]
+    HAS_HEIGHT_FIELD_NUMBER: _ClassVar[int]
+    ok: bool
+    detail: str
+    attitude_rate_hz: float
+    round_trip_ms: float
+    reboots: int
+    has_height: bool
+    def __init__(self, ok: bool = ..., detail: _Optional[str] = ..., attitude_rate_hz: _Optional[float] = ..., round_trip_ms: _Optional[float] = ..., reboots: _Optional[int] = ..., has_height: bool = ...) -> None: ...
+
 class Health(_message.Message):
-    __slots__ = ("header", "cameras", "uptime_s", "memory_bytes", "temperatures_c", "recording")
+    __slots__ = ("header", "cameras", "uptime_s", "memory_bytes", "temperatures_c", "recording", "telemetry")
     class TemperaturesCEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -288,13 +348,15 @@ class Health(_message.Message):
     MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
     TEMPERATURES_C_FIELD_NUMBER: _ClassVar[int]
     RECORDING_FIELD_NUMBER: _ClassVar[int]
+    TELEMETRY_FIELD_NUMBER: _ClassVar[int]
     header: Header
     cameras: _containers.RepeatedCompositeFieldContainer[CameraHealth]
     uptime_s: float
     memory_bytes: int
     temperatures_c: _containers.ScalarMap[str, float]
     recording: RecordingHealth
-    def __init__(self, header: _Optional[_Union[Header, _Mapping]] = ..., cameras: _Optional[_Iterable[_Union[CameraHealth, _Mapping]]] = ..., uptime_s: _Optional[float] = ..., memory_bytes: _Optional[int] = ..., temperatures_c: _Optional[_Mapping[str, float]] = ..., recording: _Optional[_Union[RecordingHealth, _Mapping]] = ...) -> None: ...
+    telemetry: TelemetryHealth
+    def __init__(self, header: _Optional[_Union[Header, _Mapping]] = ..., cameras: _Optional[_Iterable[_Union[CameraHealth, _Mapping]]] = ..., uptime_s: _Optional[float] = ..., memory_bytes: _Optional[int] = ..., temperatures_c: _Optional[_Mapping[str, float]] = ..., recording: _Optional[_Union[RecordingHealth, _Mapping]] = ..., telemetry: _Optional[_Union[TelemetryHealth, _Mapping]] = ...) -> None: ...
 
 class Clock(_message.Message):
     __slots__ = ("header",)
@@ -303,13 +365,15 @@ class Clock(_message.Message):
     def __init__(self, header: _Optional[_Union[Header, _Mapping]] = ...) -> None: ...
 
 class CameraFrame(_message.Message):
-    __slots__ = ("header", "camera", "frame", "jpeg")
+    __slots__ = ("header", "camera", "frame", "jpeg", "pose")
     HEADER_FIELD_NUMBER: _ClassVar[int]
     CAMERA_FIELD_NUMBER: _ClassVar[int]
     FRAME_FIELD_NUMBER: _ClassVar[int]
     JPEG_FIELD_NUMBER: _ClassVar[int]
+    POSE_FIELD_NUMBER: _ClassVar[int]
     header: Header
     camera: str
     frame: int
     jpeg: bytes
-    def __init__(self, header: _Optional[_Union[Header, _Mapping]] = ..., camera: _Optional[str] = ..., frame: _Optional[int] = ..., jpeg: _Optional[bytes] = ...) -> None: ...
+    pose: Pose
+    def __init__(self, header: _Optional[_Union[Header, _Mapping]] = ..., camera: _Optional[str] = ..., frame: _Optional[int] = ..., jpeg: _Optional[bytes] = ..., pose: _Optional[_Union[Pose, _Mapping]] = ...) -> None: ...

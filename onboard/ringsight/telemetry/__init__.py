@@ -1,0 +1,1 @@
+"""The aircraft's attitude and position, from MAVLink."""

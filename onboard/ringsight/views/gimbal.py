@@ -1,0 +1,114 @@
+"""Views that follow the horizon. Their table is a coarse mesh, cheap to make anew for each frame.
+
+A gimbal's views lie in the level frame: the body frame, turned until its down is the world's.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import cv2
+import numpy as np
+
+from ringsight.arrays import Floats, Image
+from ringsight.geometry.lens import off_axis, pixel_grid, rays_at
+from ringsight.views.camera import Camera
+from ringsight.views.layout import Layout, Rect, UnfoldedView
+from ringsight.views.table import UNSEEN, SamplingTable
+
+_LONGEST_STEP_RAD = math.radians(3.2)  # interpolation then errs by about 0.02 degrees
+_STEPS_PX = (16, 8, 4, 2)
+
+
+@dataclass(frozen=True, eq=False)
+class Patch:
+    """One view's mesh. Node (0, 0) lies half a step outside the view's top left corner."""
+
+    rect: Rect
+    step_px: int
+    level: int  # how often the frame is halved for it
+    first: int  # its first node among all
+    shape: tuple[int, int]
+
+    def of(self, values: Floats) -> Floats:
+        return values[self.first : self.first + math.prod(self.shape)].reshape(*self.shape, -1)
+
+    def spread(self, values: Floats, cell_px: int = 1) -> Floats:
+        """The nodes' values at each pixel of the view, or at the middle of each cell."""
+        step, width, height = (
+            length // cell_px for length in (self.step_px, self.rect.width, self.rect.height)
+        )
+        size = (self.shape[1] * step, self.shape[0] * step)
+        return np.asarray(cv2.resize(self.of(values), size))[step:, step:][:height, :width]
+
+
+class Gimbal:
+    def __init__(self, layout: Layout, level_table: SamplingTable) -> None:
+        self._level_layout = layout
+        self.source_px, self.size_px = layout.camera.size_px, layout.size_px
+        self.patches: list[Patch] = []
+        bearings: list[Floats] = []
+        for view in layout.views:
+            assert isinstance(view, UnfoldedView)
+            patch, points = _patch_for(view, level_table, sum(map(len, bearings)))
+            self.patches.append(patch)
+            bearings.append(np.nan_to_num(view.bearings_at(points), nan=1.0))
+        self._bearings = np.concatenate(bearings)
+        usable = layout.camera.usable
+        self.usable: Image | None = None if usable is None else usable.astype(np.uint8)
+        self.aim(np.eye(3))
+
+    def aim(self, level_from_body: Floats) -> None:
+        camera = replace(self._level_layout.camera, level_from_body=level_from_body)
+        self.layout = replace(self._level_layout, camera=camera)
+        pixels, margins = _locate(camera, self._bearings)
+        self.positions: Floats = pixels.astype(np.float32)
+        self.margins: Floats = margins.astype(np.float32)  # negative where nothing is seen
+
+    def unseen(self, cell_px: int = 1) -> Image:
+        """255 in each pixel or cell of the views that shows nothing now, and otherwise 0."""
+        width, height = (side // cell_px for side in self.size_px)
+        unseen = np.zeros((height, width), np.uint8)
+        for patch in self.patches:
+            if patch.step_px < cell_px:
+                return self.unseen()[cell_px // 2 :: cell_px, cell_px // 2 :: cell_px]
+            x, y, rect = patch.rect.x // cell_px, patch.rect.y // cell_px, patch.rect
+            here = unseen[y : y + rect.height // cell_px, x : x + rect.width // cell_px]
+            if patch.of(self.margins).min() < 0:
+                cv2.compare(patch.spread(self.margins, cell_px), 0.0, cv2.CMP_LT, here)  # type: ignore[call-overload]
+            if self.usable is not None:
+                positions = patch.spread(self.positions, cell_px)
+                here[cv2.remap(self.usable, positions, None, cv2.INTER_NEAREST) == 0] = 255
+        return unseen
+
+
+def _patch_for(view: UnfoldedView, table: SamplingTable, first: int) -> tuple[Patch, Floats]:
+    rect = view.rect
+    around = view.bearings_at(rect.middle + np.array([[0.0, 0], [1, 0], [0, 1]]))
+    pixel_rad = np.linalg.norm(around[1:] - around[0], axis=1).max()
+    step = next((one for one in _STEPS_PX if one * pixel_rad <= _LONGEST_STEP_RAD), _STEPS_PX[-1])
+    columns, rows = (math.ceil(side / step) + 2 for side in (rect.width, rect.height))
+    points = (pixel_grid((columns, rows)) - 0.5) * step + rect.edges_xyxy[:2]
+    levels = table.levels[rect.slices]
+    seen = levels[levels != UNSEEN]
+    level = int(np.median(seen)) if seen.size else 0
+    return Patch(rect, step, level, first, (rows, columns)), points.reshape(-1, 2)
+
+
+def _locate(camera: Camera, bearings: Floats) -> tuple[Floats, Floats]:
+    """Pixels, and how far inside the field they lie, in about radians."""
+    lens = camera.lens
+    assert lens is not None
+    rays = bearings @ camera.body_from_camera
+    angles, pixels = off_axis(rays), lens.project(rays)
+    if (outside := np.flatnonzero(np.isnan(pixels[:, 0]))).size:
+        # Mirrored at the edge, so that the mesh runs on straight through it.
+        edge = angles[outside].clip(*lens.field_rad)
+        beyond = (angles[outside] - edge).clip(-2 * _LONGEST_STEP_RAD, 2 * _LONGEST_STEP_RAD)
+        around = np.arctan2(rays[outside, 1], rays[outside, 0])
+        at_edge, within = lens.project(rays_at(np.array([edge, edge - beyond]), around))
+        pixels[outside] = np.nan_to_num(2 * at_edge - within)
+    low, high = max(camera.lit_rad[0], lens.field_rad[0]), min(camera.lit_rad[1], lens.field_rad[1])
+    size = np.array(camera.size_px)
+    x, y = (size / 2 - np.abs(pixels + 0.5 - size / 2)).T * (np.pi / size.max())
+    margins = np.minimum(np.minimum(x, y), high - angles)
+    return pixels, np.minimum(margins, angles - low) if low > 0 else margins

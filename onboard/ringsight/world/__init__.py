@@ -1,0 +1,1 @@
+"""Detections through time and in the world: tracks, and places on the ground."""

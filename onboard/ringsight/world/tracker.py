@@ -1,0 +1,207 @@
+"""Follows objects on the sphere, where there is no seam and all cameras meet.
+
+Each track has two filters: one for its direction, and one for the logarithm of its size, whose rate
+is one over the time to contact.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from ringsight.arrays import Bools, Floats, Ints
+from ringsight.geometry.lens import normalized
+from ringsight.world.filters import Filters
+
+_MEMORY_S, _MEMORY_FRAMES = 1.0, 3  # how long a track outlives its object; whichever is longer
+_LONGEST_MEMORY_S = 5.0
+_UNPROVEN_MEMORY_SHARE = 0.25  # for what was seen once
+_CENTRE_NOISE, _LEAST_NOISE_RAD = 0.15, 0.002  # of a radius; and about a pixel
+_FAINT_NOISE = 4.0  # times the variance: a box's middle is not its mask's
+_SIZE_NOISE = 0.04
+_FIRST_RATE_RAD_S, _TURNING_RATE_RAD_S = (
+    0.5,
+    1.5,
+)  # the second, while the aircraft's turn is unknown
+_FIRST_GROWTH_PER_S, _GROWTH_NOISE = 1.0, 0.02
+_GATE, _FAINT_GATE = 16.0, 9.0  # squared standard deviations
+_SIZE_SPREAD, _MOST_SIZE_STEP = 0.3, 1.2  # natural logarithms
+_OTHER_CLASS_COST = 6.0
+_SIZE_JUMP = 16.0  # squared standard deviations: it was hidden, or merged with another
+
+
+@dataclass(frozen=True, slots=True)
+class Sightings:
+    directions: Floats  # (N, 3), unit length
+    radii_rad: Floats
+    class_ids: Ints
+    is_cut: Bools | None = None  # by the edge of the picture, so its size says nothing
+
+    def __len__(self) -> int:
+        return len(self.radii_rad)
+
+    @property
+    def variances(self) -> Floats:
+        return (_CENTRE_NOISE * self.radii_rad + _LEAST_NOISE_RAD) ** 2
+
+    @property
+    def size_variances(self) -> Floats:
+        return (_SIZE_NOISE + 0.25 * _LEAST_NOISE_RAD / self.radii_rad) ** 2
+
+    def take(self, rows: Ints) -> "Sightings":
+        is_cut = None if self.is_cut is None else self.is_cut[rows]
+        return Sightings(self.directions[rows], self.radii_rad[rows], self.class_ids[rows], is_cut)
+
+
+@dataclass(frozen=True, slots=True)
+class Tracked:
+    """For each sighting."""
+
+    ids: Ints
+    frames: Ints  # in which it has been seen
+    rates_rad_s: Floats  # (N, 3): how its direction moves
+    growths_per_s: Floats  # of its size, relative
+    growth_sigmas: Floats
+
+
+_BOOK = np.dtype([("id", "i8"), ("class_id", "i8"), ("frames", "i8"), ("seen_s", "f8")])
+
+
+class Tracker:
+    def __init__(self, ids: Iterator[int]) -> None:
+        self._ids = ids
+        self._book = np.empty(0, _BOOK)
+        self._directions = Filters.started(np.empty((0, 3)), np.empty(0), 0)
+        self._sizes = Filters.started(np.empty((0, 1)), np.empty(0), 0)
+
+    def __len__(self) -> int:
+        return len(self._book)
+
+    def turn(self, new_from_old: Floats) -> None:
+        """The frame of reference changes, and with it what is known about motion."""
+        directions = self._directions
+        directions.values = directions.values @ new_from_old.T
+        directions.rates = directions.rates @ new_from_old.T
+        directions.spreads[:, 2] += _TURNING_RATE_RAD_S**2
+
+    def update(
+        self, time_s: float, interval_s: float, seen: Sightings, faint: Sightings, *, steady: bool
+    ) -> Tracked:
+        """`steady` says that the aircraft's own turning has been taken out of the directions."""
+        waited_s = time_s - self._book["seen_s"]
+        directions, sizes = self._predicted(waited_s, steady)
+        memory_s = np.where(self._book["frames"] > 1, 1, _UNPROVEN_MEMORY_SHARE) * _MEMORY_S
+        memory_s = np.clip(_MEMORY_FRAMES * interval_s, memory_s, _LONGEST_MEMORY_S)
+        free = np.abs(waited_s) <= memory_s
+        alive = np.flatnonzero(free)
+
+        rows, found = self._match(directions, sizes, free, seen, _GATE)
+        matched = seen.take(found)
+        directions.correct(rows, matched.directions, matched.variances)
+        _correct_sizes(sizes, rows, matched)
+        self._book["class_id"][rows] = matched.class_ids
+        self._book["frames"][rows] += 1
+
+        # As in ByteTrack, what scored too low to be reported still carries a known object on.
+        free[rows] = False
+        faint = _apart_from(faint, seen)
+        held, found_faint = self._match(
+            directions, sizes, free & (self._book["frames"] > 1), faint, _FAINT_GATE
+        )
+        faint = faint.take(found_faint)
+        directions.correct(held, faint.directions, _FAINT_NOISE * faint.variances)
+
+        renewed = np.concatenate([rows, held])
+        self._directions.put(renewed, _on_sphere(directions), renewed)
+        self._sizes.put(renewed, sizes, renewed)
+        self._book["seen_s"][renewed] = time_s
+
+        places = np.full(len(seen), -1)
+        places[found] = np.searchsorted(alive, rows)
+        new = np.flatnonzero(places < 0)
+        places[new] = len(alive) + np.arange(len(new))
+        if len(new) or len(alive) < len(self._book):
+            self._renew(alive, seen.take(new), time_s, steady)
+        book = self._book[places]
+        return Tracked(
+            book["id"],
+            book["frames"],
+            self._directions.rates[places],
+            self._sizes.rates[places, 0],
+            np.sqrt(self._sizes.spreads[places, 2]),
+        )
+
+    def _predicted(self, seconds: Floats, steady: bool) -> tuple[Filters, Filters]:
+        speeds = np.sqrt((self._directions.rates**2).sum(axis=1))
+        radii = np.exp(self._sizes.values[:, 0])
+        # What is near or passes quickly also changes its pace quickly.
+        noise = (0.1 + 0.5 * speeds + 2 * radii + (not steady)) ** 2
+        growths = self._sizes.rates[:, 0]
+        sizes = self._sizes.after(seconds, _GROWTH_NOISE + 0.1 * growths**4)
+        sizes.rates[:, 0] /= np.maximum(1 - growths * seconds, 0.5)  # contact draws nearer
+        return _on_sphere(self._directions.after(seconds, noise)), sizes
+
+    def _match(
+        self, directions: Filters, sizes: Filters, free: Bools, seen: Sightings, gate: float
+    ) -> tuple[Ints, Ints]:
+        """Tracks and their sightings, the likeliest pairs first."""
+        rows = np.flatnonzero(free)
+        if not (len(rows) and len(seen)):
+            return rows[:0], rows[:0]
+        squared = 2 - 2 * directions.values[rows] @ seen.directions.T
+        variances = directions.spreads[rows, :1] + seen.variances
+        tracks, found = np.nonzero(squared < np.maximum(gate * variances, seen.radii_rad**2))
+        squared, variances, tracks = squared[tracks, found], variances[tracks, found], rows[tracks]
+        steps = np.abs(sizes.values[tracks, 0] - np.log(seen.radii_rad[found]))
+        differs = self._book["class_id"][tracks] != seen.class_ids[found]
+        costs = squared / variances + 2 * np.log(variances) + (steps / _SIZE_SPREAD) ** 2
+        # A car that is now called a truck is where the car was; a person beside it is not.
+        overlaps = (squared < seen.radii_rad[found] ** 2 / 2) & (steps < _SIZE_SPREAD)
+        possible = np.flatnonzero((steps < _MOST_SIZE_STEP) & (overlaps | ~differs))
+        order = possible[np.argsort((costs + _OTHER_CLASS_COST * differs)[possible])]
+        pairs: dict[int, int] = {}
+        taken = set()
+        for track, sighting in zip(tracks[order].tolist(), found[order].tolist(), strict=True):
+            if track not in pairs and sighting not in taken:
+                pairs[track] = sighting
+                taken.add(sighting)
+        return np.array(list(pairs), np.intp), np.array(list(pairs.values()), np.intp)
+
+    def _renew(self, alive: Ints, new: Sightings, time_s: float, steady: bool) -> None:
+        entries = [(next(self._ids), class_id, 1, time_s) for class_id in new.class_ids.tolist()]
+        self._book = np.concatenate([self._book[alive], np.array(entries, _BOOK)])
+        rate = _FIRST_RATE_RAD_S if steady else _TURNING_RATE_RAD_S
+        started = Filters.started(new.directions, new.variances, rate**2)
+        self._directions = self._directions.joined(alive, started)
+        self._sizes = self._sizes.joined(alive, _started_sizes(new))
+
+
+def _started_sizes(seen: Sightings) -> Filters:
+    logarithms = np.log(seen.radii_rad)[:, None]
+    return Filters.started(logarithms, seen.size_variances, _FIRST_GROWTH_PER_S**2)
+
+
+def _correct_sizes(sizes: Filters, rows: Ints, seen: Sightings) -> None:
+    """An object that comes into view grows too, so then its growth is learnt anew."""
+    fresh = _started_sizes(seen)
+    surprise = (fresh.values[:, 0] - sizes.values[rows, 0]) ** 2
+    broken = surprise > _SIZE_JUMP * (sizes.spreads[rows, 0] + seen.size_variances)
+    if seen.is_cut is not None:
+        broken |= seen.is_cut
+    sizes.correct(rows, fresh.values, seen.size_variances)
+    sizes.put(rows[broken], fresh, np.flatnonzero(broken))
+
+
+def _on_sphere(directions: Filters) -> Filters:
+    directions.values = normalized(directions.values)
+    outwards = (directions.rates * directions.values).sum(axis=1, keepdims=True)
+    directions.rates -= outwards * directions.values
+    return directions
+
+
+def _apart_from(faint: Sightings, seen: Sightings) -> Sightings:
+    """Most faint candidates are second looks at an object that was seen well."""
+    if not (len(faint) and len(seen)):
+        return faint
+    squared = 2 - 2 * faint.directions @ seen.directions.T
+    return faint.take(np.flatnonzero((squared > seen.radii_rad**2).all(axis=1)))

@@ -1,0 +1,129 @@
+"""Puts each frame's detections into the world: directions, tracks and places."""
+
+import itertools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ringsight.arrays import Bools, Floats
+from ringsight.geometry.lens import normalized
+from ringsight.perception.detections import Detections, Faint
+from ringsight.telemetry.pose import Pose
+from ringsight.views.camera import Camera
+from ringsight.world.ground import Footing, find_footing
+from ringsight.world.tracker import Sightings, Tracked, Tracker
+
+_EDGE_PX, _EDGE_RAD = 2.0, math.radians(1.5)
+_LEAST_RADIUS_RAD = 1e-4
+
+
+@dataclass(frozen=True, slots=True)
+class InWorld:
+    bearings_ned: Floats | None = None
+    tracked: Tracked | None = None
+    rates_rad_s: Floats | None = None  # along the body's axes
+    footing: Footing | None = None
+
+
+class _Frame:
+    """A tracker and its frame of reference: the world's, or without an attitude the body's."""
+
+    def __init__(self, tracker: Tracker) -> None:
+        self.tracker, self.is_world = tracker, False
+        self.from_body: Floats = np.eye(3)
+
+    def follow(self, pose: Pose | None) -> None:
+        if self.is_world != (pose is not None):
+            self.tracker.turn(np.eye(3) if pose is None else pose.ned_from_body @ self.from_body.T)
+        self.is_world = pose is not None
+        if pose is not None:
+            self.from_body = pose.ned_from_body
+
+
+class World:
+    """For all cameras, on one thread. Those with a lens share their tracks."""
+
+    def __init__(self, *, tracks: bool, ground_m: float = 0, height_sigma_m: float = 1) -> None:
+        self.tracks, self._ground_m, self._height_sigma_m = tracks, ground_m, height_sigma_m
+        self._ids = itertools.count(1)
+        self._frames: dict[str | None, _Frame] = {}
+        self._times_s: dict[str, float] = {}
+
+    def place(
+        self,
+        name: str,
+        camera: Camera,
+        captured_ns: int,
+        found: Detections,
+        faint: Faint,
+        pose: Pose | None,
+    ) -> InWorld:
+        sphere, time_s = found.on_sphere, captured_ns / 1e9
+        pose = pose if camera.lens else None
+        if not (self.tracks or pose):
+            return InWorld()
+        is_cut = _is_cut(found, camera)
+        bearings_ned = tracked = rates = footing = None
+        if self.tracks:
+            key = None if camera.lens else name
+            frame = self._frames.get(key) or self._frames.setdefault(
+                key, _Frame(Tracker(self._ids))
+            )
+            frame.follow(pose)
+            interval_s, self._times_s[name] = time_s - self._times_s.get(name, time_s), time_s
+            seen = _sightings(found, camera, frame.from_body, is_cut)
+            dim = _faint_sightings(faint, camera, frame.from_body)
+            tracked = frame.tracker.update(time_s, interval_s, seen, dim, steady=frame.is_world)
+            rates = tracked.rates_rad_s @ frame.from_body if camera.lens else None
+        if pose and sphere:
+            bearings_ned = sphere.bearings @ pose.ned_from_body.T
+            if pose.height_m is not None:
+                outline = sphere.outline_bearings @ pose.ned_from_body.T
+                starts, height_m = found.outlines_px.owner_starts(), pose.height_m - self._ground_m
+                footing = find_footing(
+                    bearings_ned, outline, starts, is_cut, height_m, self._height_sigma_m
+                )
+        return InWorld(bearings_ned, tracked, rates, footing)
+
+
+def _is_cut(found: Detections, camera: Camera) -> Bools:
+    boxes, size = found.boxes_xyxy, np.array(camera.size_px)
+    is_cut: Bools = ((boxes[:, :2] < _EDGE_PX) | (boxes[:, 2:] > size - 1 - _EDGE_PX)).any(axis=1)
+    if found.on_sphere and camera.lens:
+        low = max(camera.lit_rad[0], camera.lens.field_rad[0])
+        high = min(camera.lit_rad[1], camera.lens.field_rad[1])
+        along = found.on_sphere.outline_bearings @ camera.mount.body_from_camera[:, 2]
+        nearest = math.cos(low + _EDGE_RAD) if low else 2
+        at_edge = (along > nearest) | (along < math.cos(high - _EDGE_RAD))
+        is_cut |= np.logical_or.reduceat(at_edge, found.outlines_px.owner_starts())
+    return is_cut
+
+
+def _nominal_rays(pixels: Floats, camera: Camera) -> Floats:
+    """Without a lens, as if through an ordinary one; only tracking uses these."""
+    plane = (pixels - np.array(camera.size_px) / 2) / max(camera.size_px)
+    return normalized(np.column_stack([plane, np.ones(len(plane))]))
+
+
+def _sightings(found: Detections, camera: Camera, from_body: Floats, is_cut: Bools) -> Sightings:
+    directions: Floats
+    if found.on_sphere:
+        directions, areas = found.on_sphere.bearings @ from_body.T, found.on_sphere.solid_angles_sr
+    else:
+        directions, outlines = _nominal_rays(found.centers_px, camera), found.outlines_px
+        areas_px = np.bincount(outlines.ring_owners, outlines.ring_areas(), len(found))
+        areas = np.abs(areas_px) / max(camera.size_px) ** 2
+    radii = np.maximum(np.sqrt(areas / np.pi), _LEAST_RADIUS_RAD)
+    return Sightings(directions, radii, found.class_ids, is_cut)
+
+
+def _faint_sightings(faint: Faint, camera: Camera, from_body: Floats) -> Sightings:
+    rays: Floats
+    if camera.lens:
+        rays = faint.bearings @ from_body.T
+    else:
+        rays = _nominal_rays(faint.pixels.reshape(-1, 2), camera).reshape(-1, 3, 3)
+    half_sides = np.linalg.norm(rays[:, 1:] - rays[:, :1], axis=2)
+    radii = np.sqrt(half_sides.prod(axis=1))  # of the ellipse in the box
+    return Sightings(rays[:, 0], np.maximum(radii, _LEAST_RADIUS_RAD), faint.class_ids)

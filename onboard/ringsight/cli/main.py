@@ -21,6 +21,7 @@ _COMMANDS = (
     "watch",
     "keys",
     "export",
+    "simulate",
     "train",
     "evaluate",
     "check-gpu",

@@ -1,0 +1,61 @@
+"""A flight as files: the camera's video, the autopilot's log and the truth."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from ringsight import bundled
+from ringsight.geometry.lens import Lens
+from ringsight.geometry.mounts import Mount
+from ringsight.replay.video_writer import VideoWriter
+from ringsight_simulation.flights import Flight
+from ringsight_simulation.rendering import Shot, render
+from ringsight_simulation.telemetry import Autopilot, write_tlog
+from ringsight_simulation.truth_file import TruthWriter
+from ringsight_simulation.world import World
+
+
+class _CompactWriter(VideoWriter):
+    """A clip is written once and played often. Without B-frames it decodes as a camera's would."""
+
+    def __init__(self, path: Path, frames_per_s: float, crf: int) -> None:
+        super().__init__(path, frames_per_s)
+        key_interval = str(max(1, round(2 * frames_per_s)))
+        options = {"preset": "medium", "crf": str(crf), "bf": "0", "g": key_interval}
+        self._stream.codec_context.options = options
+
+
+@dataclass(frozen=True, kw_only=True)
+class Clip:
+    world: World
+    flight: Flight
+    lens: Lens
+    mount: Mount
+    seconds: float
+    frames_per_s: float = 15.0
+
+    @property
+    def times_s(self) -> list[float]:
+        count = max(1, round(self.seconds * self.frames_per_s))
+        return [frame / self.frames_per_s for frame in range(count)]
+
+    def shot_at(self, time_s: float) -> Shot:
+        return render(self.world, self.lens, self.mount, self.flight(time_s), time_s)
+
+    def write(self, folder: Path, crf: int = 23) -> None:
+        for _ in self.writing(folder, crf):
+            pass
+
+    def writing(self, folder: Path, crf: int = 23) -> Iterator[None]:
+        """Yields after each frame. The files are named as the bundled ones; `crf` is x264's."""
+        write_tlog(folder / bundled.TELEMETRY.name, Autopilot().messages(self.flight, self.seconds))
+        with (
+            closing(_CompactWriter(folder / bundled.CLIP.name, self.frames_per_s, crf)) as video,
+            closing(TruthWriter(folder / bundled.TRUTH.name)) as truths,
+        ):
+            for time_s in self.times_s:
+                shot = self.shot_at(time_s)
+                video.write(shot.picture, round(time_s * 1e9))
+                truths.write(shot.truth)
+                yield

@@ -1,0 +1,27 @@
+"""Output folders that appear whole, or not at all."""
+
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ringsight.errors import OutputError
+
+
+@contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """Gives a folder to fill, which becomes `path` only if the block succeeds."""
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise OutputError(f"{path} exists and is no empty folder; choose another name")
+    if path.resolve() == Path.cwd():
+        raise OutputError("the output cannot be the current folder; name a new one")
+    if not path.parent.is_dir():
+        raise OutputError(f"the folder of output {path} does not exist; create it first")
+    draft = path.resolve().with_name(f".draft-{secrets.token_hex(4)}")
+    try:
+        draft.mkdir()
+        yield draft
+        draft.rename(path.resolve())
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)

@@ -22,6 +22,7 @@ _COMMANDS = (
     "view",
     "keys",
     "export",
+    "simulate",
     "train",
     "evaluate",
     "check-gpu",

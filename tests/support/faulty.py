@@ -3,10 +3,12 @@
 The file is JSON: `slow_s` and `slow_segmenter_s` lengthen each inference, `crash` makes it raise,
 `slow_start_s` delays an engine's opening, `stuck` is a video whose reading blocks, `step_s`
 moves the wall clock, and `impatient` shortens the waits after which something is hung.
+`jitter_s` adds a random time to each inference.
 """
 
 import json
 import os
+import random
 import sys
 import time
 from pathlib import Path
@@ -28,6 +30,7 @@ def _install():
     def faulty_run(self):
         is_segmenter = len(self.outputs) > 2
         done_s = time.monotonic() + _fault("slow_segmenter_s" if is_segmenter else "slow_s")
+        done_s += random.uniform(0, _fault("jitter_s"))
         run(self)
         if _fault("crash"):
             raise RuntimeError("the GPU fell off the bus")

@@ -1,0 +1,120 @@
+"""Level views, on the CPU and through the CUDA kernels."""
+
+import cv2
+import numpy as np
+import pytest
+from pymavlink.quaternion import QuaternionBase
+
+from ringsight.capture.frame import Frame, PixelFormat
+from ringsight.compute.cpu_sampler import unfold_once
+from ringsight.compute.mesh_sampler import MeshSampler
+from ringsight.geometry.mounts import Mount
+from ringsight.geometry.radial import Ring
+from ringsight.geometry.rotations import levelling
+from ringsight.service.assembly import build_rig
+from ringsight.service.config import CameraConfig, DetectorConfig, SegmenterConfig
+from ringsight.service.detecting import Detecting
+from ringsight.service.labelling import Labelling
+from ringsight.telemetry.pose import Pose
+from ringsight.views.camera import Camera
+from ringsight.views.gimbal import Gimbal
+from ringsight.views.planner import Planner
+from ringsight.views.table import UNSEEN, build_table
+from ringsight.wire.lines import result_of
+from tests.support.color_model import BLUE, RED
+from tests.support.color_segmenter import write_color_segmenter
+from tests.support.scenes import bearing, degrees_between, fisheye
+
+
+class Held:
+    """One attitude, for all times."""
+
+    def __init__(self, *angles_deg):
+        self.turn(*angles_deg)
+
+    def turn(self, *angles_deg):
+        attitude = QuaternionBase(np.radians(angles_deg))
+        self.ned_from_body, self._pose = attitude.dcm, Pose(np.array(attitude.q))
+
+    def pose_at(self, _):
+        return self._pose
+
+
+def test_the_mesh_is_the_exact_table_at_any_tilt():
+    lens = Ring(center_px=(400, 300), radii_px=(120, 380), field_deg=(35, 115), size_px=(800, 600))
+    usable = np.ones((600, 800), bool)
+    usable[:, 560:600] = False
+    camera = Camera((800, 600), lens, Mount(pitch_deg=-90), tuple(np.radians([35, 115])), usable)
+    layout = Planner(camera, "auto", np.radians(35)).layout((1024, 320))
+    gimbal, random = Gimbal(layout, build_table(layout)), np.random.default_rng(0)
+    smooth = cv2.resize(random.integers(0, 255, (15, 20, 3), np.uint8), (800, 600))
+    yuv = cv2.split(cv2.cvtColor(smooth, cv2.COLOR_BGR2YUV))
+    planes = (yuv[0][..., None], cv2.merge(yuv[1:])[::2, ::2].copy())
+    for angles in random.uniform(-35, 35, (4, 3)):
+        gimbal.aim(levelling(Held(*angles).ned_from_body, 1))
+        exact = build_table(gimbal.layout)
+        unseen = gimbal.unseen() > 0
+        for patch in gimbal.patches:
+            here = patch.rect.slices
+            seen = exact.levels[here] != UNSEEN
+            assert np.mean(seen == unseen[here]) < 0.005
+            errors = np.abs(patch.spread(gimbal.positions) - exact.positions[here])[seen]
+            assert errors.max(initial=0) < 0.5
+        for frame in (Frame((smooth,)), Frame(planes, PixelFormat.NV12)):
+            difference = cv2.absdiff(
+                MeshSampler(gimbal).unfold(frame), unfold_once(frame, gimbal.layout)
+            )
+            assert np.percentile(difference, 99) <= 3
+
+
+@pytest.mark.parametrize("backend", ["cpu", "tensorrt"])
+@pytest.mark.parametrize("mount", ["down", "forward"])
+def test_a_pole_stays_upright_and_nothing_is_lost_in_a_bank(
+    request, tmp_path, color_model, lens_file, backend, mount
+):
+    if backend == "tensorrt":
+        request.getfixturevalue("fake_gpu")
+    cv2.imwrite(
+        str(tmp_path / "mask.png"), np.pad(np.full((600, 590), 255, np.uint8), [(0, 0), (10, 0)])
+    )
+    camera = CameraConfig(
+        lens=lens_file, mount=mount, field_deg=(0, 100), mask=tmp_path / "mask.png"
+    )
+    held, pipeline = Held(0, 0, 0), None
+    config = DetectorConfig(
+        model=color_model, input_size="768x320", backend=backend, precision="fp32"
+    )
+    for step, (roll, pitch) in enumerate([(0, 0), (30, 0), (-20, 22), (5, -30)]):
+        held.turn(roll, pitch, 0)
+        pole = [(bearing(20, -30 - dip) @ held.ned_from_body, 3, RED) for dip in range(-12, 13)]
+        at_the_rim = bearing(-90, 3) if mount == "down" else bearing(-92, 0)
+        frame = Frame((fisheye([*pole, (at_the_rim, 4, BLUE)], mount),), captured_ns=step * 10**8)
+        pipeline = pipeline or Detecting(config, held).start(
+            build_rig(camera, has_attitude=True), frame
+        )
+        seen = result_of(pipeline.analyse("a", step, frame))
+        found = {one.label: one for one in seen.detections}
+        assert degrees_between(found["red"].bearing_ned, bearing(20, -30)) < 0.5
+        assert degrees_between(found["red"].bearing, bearing(20, -30) @ held.ned_from_body) < 0.5
+        if abs(roll) < 25 or mount == "forward":  # otherwise it is in the sky that is left out
+            assert degrees_between(found["blue"].bearing, at_the_rim) < 0.7
+        tensor = np.asarray(pipeline.engine.input)[0]
+        _, columns = np.nonzero(tensor[0] - tensor[1] > 0.5)
+        assert np.ptp(columns) < 26  # 6 degrees; leaning by 20 it would be twice that
+
+
+def test_a_levelled_label_map_answers_in_the_body_frame(tmp_path, lens_file):
+    held = Held(25, -10, 70)
+    ball = bearing(120, -25) @ held.ned_from_body
+    frame = Frame((fisheye([(ball, 8, RED)], lit_deg=(30, 100)),))
+    rig = build_rig(
+        CameraConfig(lens=lens_file, mount="down", field_deg=(30, 100)), has_attitude=True
+    )
+    config = SegmenterConfig(model=write_color_segmenter(tmp_path / "s.onnx"))
+    ground = result_of(Labelling(config, held).start(rig, frame).analyse("a", 0, frame))
+    azimuth, elevation = np.degrees([np.arctan2(ball[1], ball[0]), -np.arcsin(ball[2])])
+    assert ground.label_toward(ball) == ground.label_at(azimuth, elevation) == "red"
+    assert ground.label_at(azimuth + 15, elevation) == "grey"
+    around = np.arange(0, 360, 10)
+    for blind_elevation in (-63, 13):
+        assert (ground.class_ids_at(around, blind_elevation) == 255).all()

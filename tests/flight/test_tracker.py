@@ -1,0 +1,132 @@
+"""Tracks and ground positions, from geometry that is known exactly."""
+
+import itertools
+
+import cv2
+import numpy as np
+import pytest
+
+from ringsight.geometry.lens import normalized
+from ringsight.world.ground import find_footing, on_earth
+from ringsight.world.tracker import Sightings, Tracker
+from tests.support.scenes import bearing
+
+
+def sightings(*objects):
+    """Each is a direction, a radius in degrees and a class."""
+    directions, radii, classes = zip(*objects, strict=True) if objects else ([], [], [])
+    return Sightings(np.reshape(directions, (-1, 3)), np.radians(radii), np.array(classes, int))
+
+
+def follow(tracker, time_s, seen, faint=()):
+    return tracker.update(time_s, 0.05, sightings(*seen), sightings(*faint), steady=True)
+
+
+@pytest.fixture
+def tracker():
+    return Tracker(itertools.count(1))
+
+
+def test_ids_last_through_crossings_gaps_and_uneven_frames(tracker):
+    random, time_s, ids = np.random.default_rng(0), 0.0, {}
+    rates = {"right": 40, "left": -25, "still": 0}  # all three meet again and again
+    while time_s < 30:
+        time_s += random.uniform(0.02, 0.15)
+        names = [name for name in random.permutation(list(rates)) if random.random() > 0.1]
+        names = [name for name in names if name != "right" or time_s % 5 < 4.5]
+        noise = random.normal(0, 0.15, (len(names), 2))
+        seen = [
+            (bearing(*noise[i] + (170 + rates[n] * (time_s - 1.5), -20)), 1.5, 0)
+            for i, n in enumerate(names)
+        ]
+        tracked = follow(tracker, time_s, seen)
+        for row, name in enumerate(names):
+            truths = {other: 170 + rates[other] * (time_s - 1.5) for other in rates}
+            gaps = [
+                abs((truths[name] - at + 180) % 360 - 180)
+                for other, at in truths.items()
+                if other != name
+            ]
+            if min(gaps) > 6:
+                ids.setdefault(name, []).append(tracked.ids[row])
+                speed = np.degrees(np.linalg.norm(tracked.rates_rad_s[row]))
+                assert time_s < 1 or speed == pytest.approx(abs(rates[name]) * 0.94, abs=8)
+    assert sorted(tuple(set(one)) for one in ids.values()) == [(1,), (2,), (3,)]
+
+
+def test_faint_candidates_keep_a_track_but_start_none(tracker):
+    for step in range(60):
+        one = (bearing(step + 0.02 * step**2, 0), 2, 0)
+        is_faint = 5 < step < 59
+        tracked = follow(tracker, step / 20, [one] * (not is_faint), [one, (bearing(-90, 0), 2, 0)])
+    assert (tracked.ids.tolist(), len(tracker)) == ([1], 1)
+    assert follow(tracker, 10, [one]).ids.tolist() == [2]
+
+
+def test_a_new_name_keeps_the_id_and_a_neighbour_does_not_take_it(tracker):
+    for step, class_id in enumerate([2, 2, 7, 2]):
+        assert follow(tracker, step / 20, [(bearing(0, 0), 5, class_id)]).ids.tolist() == [1]
+    assert follow(tracker, 0.25, [(bearing(2, 0), 2, 0)]).ids.tolist() == [2]
+
+
+def test_time_to_contact_and_its_uncertainty(tracker):
+    random, errors = np.random.default_rng(1), []
+    for step in range(100):
+        left_s = 6 - step / 20
+        radii = np.array([4 / left_s, 2, 2]) * np.exp(random.normal(0, 0.03, 3))
+        radii[2] *= 0.5 if step < 50 else 1  # it comes out from behind something
+        seen = [(bearing(90 * index, 0), radius, 0) for index, radius in enumerate(radii)]
+        tracked = follow(tracker, step / 20, seen)
+        growths, sigmas = tracked.growths_per_s, tracked.growth_sigmas
+        assert (growths[1:] < 3 * sigmas[1:]).all()
+        if left_s < 3.5:
+            assert growths[0] > 3 * sigmas[0]
+            assert 1 / growths[0] == pytest.approx(left_s, rel=0.25)
+            errors.append((growths[0] - 1 / left_s) / sigmas[0])
+    assert 0.15 < np.sqrt(np.mean(np.square(errors))) < 1.5
+
+
+def test_churn_leaves_nothing_behind(tracker):
+    random, counts = np.random.default_rng(2), []
+    for step in range(3000):
+        if step % 10 == 0:
+            seen = [(one, 1, 0) for one in normalized(random.normal(size=(5, 3)))]
+        follow(tracker, step / 20, seen)
+        counts.append(len(tracker))
+    assert max(counts) <= 30
+
+
+def box_outline(north_m, east_m, height_m, size_m, heading):
+    """The hull of a box's corners as the aircraft sees them, and its middle."""
+    corners = np.array(list(itertools.product([-0.5, 0.5], [-0.5, 0.5], [-1, 0]))) * size_m
+    turned = (corners[:, 0] + 1j * corners[:, 1]) * np.exp(1j * heading) + complex(north_m, east_m)
+    points = np.column_stack([turned.real, turned.imag, height_m + corners[:, 2]])
+    hull = cv2.convexHull(np.float32(points[:, :2] / points[:, 2:]))[:, 0]
+    edge = np.concatenate(
+        [np.linspace(a, b, 10) for a, b in zip(hull, np.roll(hull, 1, 0), strict=True)]
+    )
+    return normalized(np.column_stack([edge, np.ones(len(edge))])), normalized(points.mean(axis=0))
+
+
+def test_feet_are_found_within_their_stated_uncertainty():
+    random = np.random.default_rng(3)
+    for size_m in [(0.4, 0.5, 1.8), (4.4, 1.8, 1.5)] * 100:
+        height_m, dip, around, heading = random.uniform((12, 0.35, 0, 0), (40, 1.57, 7, 7))
+        foot = height_m / np.tan(dip) * np.array([np.cos(around), np.sin(around)])
+        outline, center = box_outline(*foot, height_m, size_m, heading)
+        footing = find_footing(center[None], outline, np.array([0]), np.array([False]), height_m, 0)
+        error_m = np.linalg.norm(footing.offsets_ned_m[0] - (*foot, height_m))
+        assert error_m < min(0.05 * height_m / np.sin(dip), 2 * footing.sigmas_m[0])
+
+
+@pytest.mark.parametrize(("elevation_deg", "height_m"), [(-2, 10), (0, 10), (40, 10), (-45, 0.1)])
+def test_no_position_near_the_horizon_or_on_the_ground(elevation_deg, height_m):
+    outline = np.array([bearing(np.cos(a), elevation_deg + np.sin(a)) for a in range(6)])
+    center = bearing(0, elevation_deg)[None]
+    footing = find_footing(center, outline, np.array([0]), np.array([False]), height_m, 1)
+    assert footing is None or not len(footing.rows)
+
+
+def test_metres_become_degrees_as_in_the_tables():
+    (place,) = on_earth((45, 179.9995), np.array([[111.132, 78.847, 0]]))  # a thousandth of each
+    assert place == pytest.approx([45.001, -179.9995], abs=2e-8)

@@ -81,8 +81,8 @@ def ground_errors(frames: list[tuple]) -> str:
                     sigmas.append(error_m / one["ground"]["sigma_m"])
     median, p95, worst = 100 * np.percentile(shares, [50, 95, 100])
     return (
-        f"{len(shares)} ground positions ({absent} absent) off by {median:.1f}% of the range at the "
-        f"median, {p95:.1f}% at the 95th, {worst:.1f}% at worst; "
+        f"{len(shares)} ground positions ({absent} absent) off by {median:.1f}% of the range at "
+        f"the median, {p95:.1f}% at the 95th, {worst:.1f}% at worst; "
         f"{np.mean(np.less(sigmas, 2)):.1%} within two sigmas"
     )
 

@@ -1,4 +1,4 @@
-"""What levelling, tracking and ground positions add to a frame with 50 objects, and what churn does."""
+"""What levelling, tracking and ground positions add to 50 objects, and what churn does."""
 
 import itertools
 import time
@@ -55,20 +55,20 @@ def cost(folder: Path) -> None:
         )
         counts[name] = len(message.detections)
     plain, world = (np.median(one) for one in times_ms.values())
-    print(
-        f"objects {counts}: {plain:.2f} ms plain, {world:.2f} in the world: {world - plain:.2f} more"
-    )
+    print(f"objects {counts}: {plain:.2f} ms plain, {world:.2f} in the world: +{world - plain:.2f}")
 
 
 def churn() -> None:
     tracker, random = Tracker(itertools.count(1)), np.random.default_rng(0)
-    nothing = Sightings(np.empty((0, 3)), np.empty(0), np.empty(0, int))
+    nothing = Sightings(np.empty((0, 3)), np.empty(0), np.empty(0, int), np.empty(0, bool))
     directions = normalized(random.normal(size=(20, 3)))
     for half in range(2):
         began_s = time.process_time()
         for step in range(half * CHURN_FRAMES // 2, (half + 1) * CHURN_FRAMES // 2):
             directions[step % 20] = normalized(random.normal(size=3))
-            seen = Sightings(directions.copy(), np.full(20, 0.02), np.zeros(20, int))
+            seen = Sightings(
+                directions.copy(), np.full(20, 0.02), np.zeros(20, int), np.zeros(20, bool)
+            )
             tracker.update(step / 25, 0.04, seen, nothing, steady=True)
         each_ms = 2000 * (time.process_time() - began_s) / CHURN_FRAMES
         print(f"after {step + 1} frames of churn: {len(tracker)} tracks, {each_ms:.3f} ms a frame")

@@ -86,7 +86,7 @@ def test_a_pole_stays_upright_and_nothing_is_lost_in_a_bank(
     )
     for step, (roll, pitch) in enumerate([(0, 0), (30, 0), (-20, 22), (5, -30)]):
         held.turn(roll, pitch, 0)
-        pole = [(bearing(20, -30 - dip) @ held.ned_from_body, 3, RED) for dip in range(-12, 13)]
+        pole = [(bearing(20, -38 - dip) @ held.ned_from_body, 3, RED) for dip in range(-12, 13)]
         at_the_rim = bearing(-90, 3) if mount == "down" else bearing(-92, 0)
         frame = Frame((fisheye([*pole, (at_the_rim, 4, BLUE)], mount),), captured_ns=step * 10**8)
         pipeline = pipeline or Detecting(config, held).start(
@@ -94,13 +94,14 @@ def test_a_pole_stays_upright_and_nothing_is_lost_in_a_bank(
         )
         seen = result_of(pipeline.analyse("a", step, frame))
         found = {one.label: one for one in seen.detections}
-        assert degrees_between(found["red"].bearing_ned, bearing(20, -30)) < 0.5
-        assert degrees_between(found["red"].bearing, bearing(20, -30) @ held.ned_from_body) < 0.5
+        assert degrees_between(found["red"].bearing_ned, bearing(20, -38)) < 0.5
+        assert degrees_between(found["red"].bearing, bearing(20, -38) @ held.ned_from_body) < 0.5
         if abs(roll) < 25 or mount == "forward":  # otherwise it is in the sky that is left out
             assert degrees_between(found["blue"].bearing, at_the_rim) < 0.7
-        tensor = np.asarray(pipeline.engine.input)[0]
-        _, columns = np.nonzero(tensor[0] - tensor[1] > 0.5)
-        assert np.ptp(columns) < 26  # 6 degrees; leaning by 20 it would be twice that
+        tensor = (pipeline.engine.input if backend == "cpu" else pipeline.engine.input.get())[0]
+        patches = cv2.connectedComponentsWithStats(np.uint8(tensor[0] - tensor[1] > 0.5))[2][1:]
+        _, _, width, height, _ = max(patches, key=lambda patch: patch[3])
+        assert width < 0.33 * height  # 8 by 30 degrees; leaning by 20 it would be 0.5
 
 
 def test_a_levelled_label_map_answers_in_the_body_frame(tmp_path, lens_file):

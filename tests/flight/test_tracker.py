@@ -15,7 +15,12 @@ from tests.support.scenes import bearing
 def sightings(*objects):
     """Each is a direction, a radius in degrees and a class."""
     directions, radii, classes = zip(*objects, strict=True) if objects else ([], [], [])
-    return Sightings(np.reshape(directions, (-1, 3)), np.radians(radii), np.array(classes, int))
+    return Sightings(
+        np.reshape(directions, (-1, 3)),
+        np.radians(radii),
+        np.array(classes, int),
+        np.zeros(len(radii), bool),
+    )
 
 
 def follow(tracker, time_s, seen, faint=()):

@@ -68,10 +68,11 @@ def test_world_bearings_use_the_attitude_at_capture(tmp_path, detector, lens_fil
         wait_for(lambda: "stale" in flight.wait("health").message.telemetry.detail)
         without = flight.wait("a", "ok").message
         flight.stop()
-    assert not (
-        without.HasField("pose")
-        or without.detections[0].bearing_ned
-        or without.detections[0].HasField("ground")
+    (lone,) = without.detections
+    assert (without.HasField("pose"), lone.HasField("ground"), lone.bearing_ned) == (
+        False,
+        False,
+        [],
     )
     found = [seen.detections[0] for seen in results]
     assert np.percentile([degrees_between(one.bearing_ned, BALL) for one in found], 90) < 1.5

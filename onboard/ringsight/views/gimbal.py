@@ -38,7 +38,8 @@ class Patch:
             length // cell_px for length in (self.step_px, self.rect.width, self.rect.height)
         )
         size = (self.shape[1] * step, self.shape[0] * step)
-        return np.asarray(cv2.resize(self.of(values), size))[step:, step:][:height, :width]
+        spread: Floats = np.asarray(cv2.resize(self.of(values), size), np.float32)
+        return spread[step : step + height, step : step + width]
 
 
 class Gimbal:

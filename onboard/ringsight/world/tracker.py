@@ -23,10 +23,11 @@ _FIRST_RATE_RAD_S, _TURNING_RATE_RAD_S = (
     0.5,
     1.5,
 )  # the second, while the aircraft's turn is unknown
-_FIRST_GROWTH_PER_S, _GROWTH_NOISE = 1.0, 0.02
+_FIRST_GROWTH_PER_S, _GROWTH_NOISE = 1.0, 0.005
 _GATE, _FAINT_GATE = 16.0, 9.0  # squared standard deviations
 _SIZE_SPREAD, _MOST_SIZE_STEP = 0.3, 1.2  # natural logarithms
 _OTHER_CLASS_COST = 6.0
+_CUT_FOR_S = 0.3
 _SIZE_JUMP = 16.0  # squared standard deviations: it was hidden, or merged with another
 
 
@@ -35,7 +36,7 @@ class Sightings:
     directions: Floats  # (N, 3), unit length
     radii_rad: Floats
     class_ids: Ints
-    is_cut: Bools | None = None  # by the edge of the picture, so its size says nothing
+    is_cut: Bools  # by the edge of the picture: its size says little, and its centre is off
 
     def __len__(self) -> int:
         return len(self.radii_rad)
@@ -49,8 +50,7 @@ class Sightings:
         return (_SIZE_NOISE + 0.25 * _LEAST_NOISE_RAD / self.radii_rad) ** 2
 
     def take(self, rows: Ints) -> "Sightings":
-        is_cut = None if self.is_cut is None else self.is_cut[rows]
-        return Sightings(self.directions[rows], self.radii_rad[rows], self.class_ids[rows], is_cut)
+        return Sightings(*(getattr(self, name)[rows] for name in self.__slots__))
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +64,9 @@ class Tracked:
     growth_sigmas: Floats
 
 
-_BOOK = np.dtype([("id", "i8"), ("class_id", "i8"), ("frames", "i8"), ("seen_s", "f8")])
+_BOOK = np.dtype(
+    [("id", "i8"), ("class_id", "i8"), ("frames", "i8"), ("seen_s", "f8"), ("whole_s", "f8")]
+)
 
 
 class Tracker:
@@ -97,8 +99,9 @@ class Tracker:
 
         rows, found = self._match(directions, sizes, free, seen, _GATE)
         matched = seen.take(found)
-        directions.correct(rows, matched.directions, matched.variances)
-        _correct_sizes(sizes, rows, matched)
+        missing = _missing_rad(np.exp(sizes.values[rows, 0]), matched.radii_rad, matched.is_cut)
+        directions.correct(rows, matched.directions, matched.variances + missing**2)
+        self._correct_sizes(sizes, rows, matched, time_s)
         self._book["class_id"][rows] = matched.class_ids
         self._book["frames"][rows] += 1
 
@@ -149,10 +152,16 @@ class Tracker:
         if not (len(rows) and len(seen)):
             return rows[:0], rows[:0]
         squared = 2 - 2 * directions.values[rows] @ seen.directions.T
-        variances = directions.spreads[rows, :1] + seen.variances
+        # Either may be only a part of the object.
+        radii = np.exp(sizes.values[rows])
+        was_cut = (self._book["whole_s"] < self._book["seen_s"] - _CUT_FOR_S)[rows, None]
+        missing = _missing_rad(radii, seen.radii_rad, seen.is_cut)
+        missing += _missing_rad(seen.radii_rad, radii, was_cut)
+        variances = directions.spreads[rows, :1] + seen.variances + missing**2
         tracks, found = np.nonzero(squared < np.maximum(gate * variances, seen.radii_rad**2))
+        steps = np.abs(np.log(radii[tracks, 0] / seen.radii_rad[found]))
+        steps[missing[tracks, found] > 0] = _SIZE_SPREAD
         squared, variances, tracks = squared[tracks, found], variances[tracks, found], rows[tracks]
-        steps = np.abs(sizes.values[tracks, 0] - np.log(seen.radii_rad[found]))
         differs = self._book["class_id"][tracks] != seen.class_ids[found]
         costs = squared / variances + 2 * np.log(variances) + (steps / _SIZE_SPREAD) ** 2
         # A car that is now called a truck is where the car was; a person beside it is not.
@@ -167,8 +176,20 @@ class Tracker:
                 taken.add(sighting)
         return np.array(list(pairs), np.intp), np.array(list(pairs.values()), np.intp)
 
+    def _correct_sizes(self, sizes: Filters, rows: Ints, seen: Sightings, time_s: float) -> None:
+        """An object that comes into view grows too, so then its growth is learnt anew."""
+        fresh, whole = _started_sizes(seen), ~seen.is_cut
+        surprise = (fresh.values[:, 0] - sizes.values[rows, 0]) ** 2
+        jumped = surprise > _SIZE_JUMP * (sizes.spreads[rows, 0] + seen.size_variances)
+        long_cut = self._book["whole_s"][rows] < time_s - _CUT_FOR_S  # in every camera
+        broken = np.where(whole, jumped, long_cut)
+        sizes.correct(rows[whole], fresh.values[whole], seen.size_variances[whole])
+        sizes.put(rows[broken], fresh, np.flatnonzero(broken))
+        self._book["whole_s"][rows[whole]] = time_s
+
     def _renew(self, alive: Ints, new: Sightings, time_s: float, steady: bool) -> None:
-        entries = [(next(self._ids), class_id, 1, time_s) for class_id in new.class_ids.tolist()]
+        kinds = zip(new.class_ids.tolist(), np.where(new.is_cut, -np.inf, time_s), strict=True)
+        entries = [(next(self._ids), class_id, 1, time_s, whole_s) for class_id, whole_s in kinds]
         self._book = np.concatenate([self._book[alive], np.array(entries, _BOOK)])
         rate = _FIRST_RATE_RAD_S if steady else _TURNING_RATE_RAD_S
         started = Filters.started(new.directions, new.variances, rate**2)
@@ -181,15 +202,9 @@ def _started_sizes(seen: Sightings) -> Filters:
     return Filters.started(logarithms, seen.size_variances, _FIRST_GROWTH_PER_S**2)
 
 
-def _correct_sizes(sizes: Filters, rows: Ints, seen: Sightings) -> None:
-    """An object that comes into view grows too, so then its growth is learnt anew."""
-    fresh = _started_sizes(seen)
-    surprise = (fresh.values[:, 0] - sizes.values[rows, 0]) ** 2
-    broken = surprise > _SIZE_JUMP * (sizes.spreads[rows, 0] + seen.size_variances)
-    if seen.is_cut is not None:
-        broken |= seen.is_cut
-    sizes.correct(rows, fresh.values, seen.size_variances)
-    sizes.put(rows[broken], fresh, np.flatnonzero(broken))
+def _missing_rad(whole_rad: Floats, part_rad: Floats, is_part: Bools) -> Floats:
+    """How far the centre of a part may be from that of the whole, as a standard deviation."""
+    return np.asarray(0.6 * is_part * np.maximum(whole_rad - part_rad, 0))
 
 
 def _on_sphere(directions: Filters) -> Filters:

@@ -126,4 +126,6 @@ def _faint_sightings(faint: Faint, camera: Camera, from_body: Floats) -> Sightin
         rays = _nominal_rays(faint.pixels.reshape(-1, 2), camera).reshape(-1, 3, 3)
     half_sides = np.linalg.norm(rays[:, 1:] - rays[:, :1], axis=2)
     radii = np.sqrt(half_sides.prod(axis=1))  # of the ellipse in the box
-    return Sightings(rays[:, 0], np.maximum(radii, _LEAST_RADIUS_RAD), faint.class_ids)
+    return Sightings(
+        rays[:, 0], np.maximum(radii, _LEAST_RADIUS_RAD), faint.class_ids, np.zeros(len(rays), bool)
+    )

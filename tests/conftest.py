@@ -9,6 +9,8 @@ from tests.support import fake_cupy, fake_tensorrt, timecode
 from tests.support.color_model import write_color_model
 from tests.support.scenes import write_video
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # some tests import ONNX Runtime themselves
+
 
 def pytest_addoption(parser):
     parser.addoption("--fail-on-skip", action="store_true", help="only GPU tests may be skipped")

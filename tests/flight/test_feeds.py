@@ -8,6 +8,7 @@ import av
 import numpy as np
 import pytest
 
+from ringsight.capture.decoding import Decoder
 from ringsight.capture.footage import open_footage
 from ringsight.capture.frame import Frame, TimeSource
 from ringsight.capture.gstreamer import describe, gstreamer_feed
@@ -43,6 +44,8 @@ def frames_of(feed, count):
         ("first flight! again.mp4", Kind.FILE),
         ("/dev/shm/clip.mp4", Kind.FILE),
         ("http://camera/video", None),
+        ("gst-launch-1.0 rtspsrc location=rtsp://camera", None),
+        ("pilot:secret@camera/main", None),
     ],
 )
 def test_kinds_of_source(text, kind):
@@ -54,6 +57,9 @@ def test_kinds_of_source(text, kind):
     [
         "rtsp://pilot:s3cret@camera/main",
         "rtsp://pilot:a@s3cret@camera/main",
+        "rtsp://pilot:my s3cret@camera/main",
+        "pilot:s3cret@camera/main",
+        "rtspsrc location=rtsp://camera user-pw = s3cret ! decodebin",
         "rtsp://camera/main?user=pilot&password=s3cret",
         'rtspsrc location=rtsp://camera user-pw="my s3cret" ! decodebin',
     ],
@@ -93,13 +99,49 @@ def test_a_stream_is_dated_through_jitter_drift_and_backlogs():
 
 
 @pytest.mark.parametrize(
-    ("stamps_ms", "cause"), [(range(0, 9999, 30), "later"), ([5000, 0], "anew")]
+    ("stamps_ms", "cause"), [(range(0, 9999, 30), "behind"), ([5000, 0], "anew")]
 )
 def test_a_stream_that_falls_behind_or_restarts_is_reconnected(stamps_ms, cause):
     clock = StreamClock()
     with pytest.raises(SourceError, match=cause):  # noqa: PT012
         for index, stamp_ms in enumerate(stamps_ms):
             clock.observe(stamp_ms * MS, index * 40 * MS)
+
+
+def test_listening_anew_does_not_make_a_delay_disappear():
+    clock = StreamClock()
+    for index in range(300):
+        made_ns = index * 40 * MS
+        try:
+            clock.observe(made_ns, made_ns + 800 * MS * (index > 50))
+        except SourceError:
+            assert index < 100  # only once, as it did not help
+            clock.reconnect(same_timeline=True)
+    assert clock.captured_ns(made_ns) - made_ns < 20 * MS
+    clock.reconnect(same_timeline=True)
+    clock.observe(0, 99_000 * MS)  # the sender has restarted
+    assert (clock.settled, clock.captured_ns(0)) == (False, 99_000 * MS)
+
+
+def test_reordered_frames_are_not_late():
+    clock = StreamClock()
+    order = [first + step for first in range(0, 40, 4) for step in (3, 1, 0, 2)] + [*range(40, 140)]
+    for index, shown in enumerate(order):
+        clock.observe(shown * 40 * MS, (index + 3) * 40 * MS)
+    assert clock.captured_ns(139 * 40 * MS) == pytest.approx(139 * 40 * MS, abs=10 * MS)
+
+
+def test_intra_refresh_is_joined_and_a_loss_lasts_a_sweep(tmp_path):
+    pictures = [timecode.picture(tick) for tick in range(60)]
+    refresh = {"g": "10", "tune": "zerolatency", "intra-refresh": "1"}
+    with av.open(write_video(tmp_path / "clip.ts", pictures, **refresh)) as container:
+        decoder, damaged = Decoder(container.streams.video[0].codec_context, joined_midway=True), {}
+        for index, packet in list(enumerate(container.demux()))[5:60]:
+            if index == 35:
+                decoder.note_loss()
+            for _, bad in decoder.decode(packet):
+                damaged[index] = bad
+    assert [index for index, bad in damaged.items() if not bad] == [*range(20, 35), *range(50, 60)]
 
 
 def verdicts(frames):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import time
 from contextlib import suppress
@@ -101,6 +102,12 @@ def test_a_part_cut_anywhere_gives_what_came_before(recorded, tmp_path):
     assert counts[-1] == len(whole)
     (tmp_path / "cut.mcap").write_text("no recording")
     assert_refused(ringsight("replay", tmp_path / "cut.mcap"), "no MCAP")
+
+
+def test_a_part_that_a_power_cut_zeroed_spoils_no_other(recorded, tmp_path):
+    flight = shutil.copytree(recorded.path, tmp_path / "flight")
+    (flight / "part-0099.mcap").write_bytes(bytes(4096))
+    assert replay(flight) == replay(recorded.path)
 
 
 def test_kill_9_loses_under_a_second(tmp_path, detector, moving_clip):

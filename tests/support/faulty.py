@@ -14,7 +14,7 @@ from pathlib import Path
 from ringsight.capture import live, looped
 from ringsight.cli.main import main
 from ringsight.compute.ort_engine import OrtEngine
-from ringsight.flight import supervisor
+from ringsight.flight import supervisor, worker
 
 
 def _fault(name):
@@ -46,7 +46,7 @@ def _install():
     OrtEngine.run, OrtEngine.__init__ = faulty_run, faulty_open
     looped.VideoFile.frames = faulty_frames
     if _fault("impatient"):
-        live._STUCK_S, supervisor._HUNG_S, supervisor._GIVE_UP_S = 0.5, 1, 2.5
+        live._STUCK_S, supervisor._HUNG_S, worker._GIVE_UP_S = 0.5, 1, 2.5
     time.time_ns = lambda: wall_ns() + _fault("step_s") * 10**9
     time.time = lambda: time.time_ns() / 1e9
 

@@ -16,28 +16,34 @@ _ONLY_METADATA = re.compile("APP fields|SEI|VUI")  # many cameras get these wron
 class Decoder:
     def __init__(self, codec: av.VideoCodecContext, *, joined_midway: bool = False) -> None:
         self._codec = codec
-        self._damaged, self._key_is_sound, self._after_loss = joined_midway, False, False
+        self._damaged, self._sound_keys, self._doubted_packets = joined_midway, 0, 0
         self.last_failed = False
         # Several decoders only log a fault, and the log is captured for each thread. One thread
         # also holds no frames back.
         codec.thread_count = 1
-        av.logging.set_level(av.logging.ERROR)
+        av.logging.set_level(av.logging.WARNING)
         av.logging.set_skip_repeated(False)
         logging.getLogger("libav").setLevel(logging.CRITICAL + 1)
+
+    def note_loss(self) -> None:
+        self._doubted_packets = 2  # FFmpeg's parsers can report it one packet early
 
     def decode(self, packet: Any) -> Iterator[tuple[av.VideoFrame, bool]]:
         """Each picture, and whether it is damaged: that spreads until a sound key frame."""
         pictures, failed = self._pictures(packet)
-        # FFmpeg's parsers can flag the packet before the one that lost data.
-        lost = packet is not None and packet.is_corrupt
-        failed, self._after_loss = failed or lost or self._after_loss, lost
+        if packet is not None and packet.is_corrupt:
+            self.note_loss()
+        if self._doubted_packets:
+            failed, self._doubted_packets = True, self._doubted_packets - 1
         if failed:
-            self._damaged, self._key_is_sound = True, False
+            self._damaged, self._sound_keys = True, 0
         elif packet is not None and packet.is_keyframe:
-            self._key_is_sound = True
+            self._sound_keys += 1
         self.last_failed = failed or (packet is None and self.last_failed)
         for picture in pictures:
-            mended = picture.key_frame and self._key_is_sound
+            # With intra refresh a sweep runs from one key packet to the next.
+            mended = self._sound_keys >= (1 if picture.key_frame else 2)
+            self._sound_keys *= not picture.is_corrupt
             self._damaged = picture.is_corrupt or (self._damaged and not mended)
             self.last_failed |= picture.is_corrupt
             yield picture, self._damaged
@@ -48,7 +54,8 @@ class Decoder:
                 pictures = self._codec.decode(packet)
             except av.FFmpegError:
                 return [], True
-        return pictures, any(not _ONLY_METADATA.search(text) for _, _, text in complaints)
+        errors = (text for level, _, text in complaints if level <= av.logging.ERROR)
+        return pictures, any(not _ONLY_METADATA.search(text) for text in errors)
 
 
 class FileDecoder:

@@ -97,4 +97,6 @@ class Frame:
 
 def plane_in(memory: Any, shape: tuple[int, int, int], row_bytes: int, offset: int = 0) -> Image:
     """A view of a camera's or decoder's buffer, whose rows may be padded."""
+    if not memoryview(memory).nbytes:  # the one size that numpy does not check
+        raise ValueError("the buffer is empty")
     return np.ndarray(shape, np.uint8, memory, offset, strides=(row_bytes, shape[2], 1))

@@ -2,13 +2,14 @@
 
 import re
 import time
+from dataclasses import replace
 from fractions import Fraction
 from functools import cache
 from typing import Any
 
 from ringsight.capture.frame import BT601, Frame, PixelFormat, TimeSource, YuvColors, plane_in
 from ringsight.capture.gstreamer_notes import Notes
-from ringsight.capture.source import FIRST_FRAME_S, Feed, Kind, Source, without_secrets
+from ringsight.capture.source import SOUND_FRAME_S, Feed, Kind, Source, without_secrets
 from ringsight.errors import ConfigError, SourceError, first_line
 
 _FORMATS = {
@@ -59,12 +60,13 @@ def _csi_pipeline(source: Source) -> str:
 def gstreamer_feed(source: Source) -> Feed:
     gst, _ = _load()
     pipeline, sink = _build(source)
-    notes = Notes(gst, pipeline)
+    notes = Notes(gst, pipeline, source.stream_clock)
+    source.stream_clock.reconnect(same_timeline=source.is_one_way)
     try:
         is_live = pipeline.set_state(gst.State.PAUSED) == gst.StateChangeReturn.NO_PREROLL
         sink.set_property("sync", not is_live)  # a file would otherwise race
         pipeline.set_state(gst.State.PLAYING)
-        deadline_s = time.monotonic() + FIRST_FRAME_S
+        deadline_s = time.monotonic() + SOUND_FRAME_S
         while True:
             _raise_errors(pipeline, source)
             sample = sink.emit("try-pull-sample", _PULL_NS)
@@ -114,7 +116,8 @@ def _dated_frame(pipeline: Any, sample: Any, notes: Notes, source: Source) -> Fr
     if redated_ns is None:
         return None
     time_source = TimeSource.STREAM if source.trust_stamps and notes.is_rtp else time_source
-    return _to_frame(sample, redated_ns, time_source, key=notes.is_key(stamp_ns))
+    frame = _to_frame(sample, redated_ns, time_source, key=notes.is_key(stamp_ns))
+    return replace(frame, damaged=True) if notes.follows_loss(stamp_ns) else frame
 
 
 def _capture_time(pipeline: Any, sample: Any, source: Source) -> tuple[int, TimeSource]:

@@ -11,14 +11,15 @@ _RTP_WRAP = 1 << 32
 
 
 class Notes:
-    def __init__(self, gst: Any, pipeline: Any) -> None:
-        self._gst, self._pipeline = gst, pipeline
+    def __init__(self, gst: Any, pipeline: Any, clock: StreamClock) -> None:
+        self._gst, self._pipeline, self._clock = gst, pipeline, clock
         self._changes: deque[int] = deque(maxlen=_FRAMES_KEPT)  # stamps of all but key frames
         self._rtp_times: deque[tuple[int, int]] = deque(maxlen=_FRAMES_KEPT)
         self._rtp_ticks = 0
         self._last_noted: tuple[int, int] | None = None
         self._noting = threading.Lock()
-        self._clock = StreamClock()
+        self._after_loss: deque[int] = deque(maxlen=_FRAMES_KEPT)
+        self._awaits_key = False
         self._probes: list[tuple[Any, int]] = []
         for element in pipeline.children:
             self._watch(element)
@@ -41,12 +42,19 @@ class Notes:
         buffer = probed.get_buffer()
         if buffer.has_flags(self._gst.BufferFlags.DELTA_UNIT):
             self._changes.append(buffer.pts)
+            if self._awaits_key:
+                self._after_loss.append(buffer.pts)
+        else:
+            self._awaits_key = False
         return self._gst.PadProbeReturn.OK
 
     def _note_rtp_time(self, pad: Any, probed: Any) -> Any:
         stats, half = pad.get_parent().get_property("stats"), _RTP_WRAP // 2
         # Anything but 90 kHz is sound.
         if stats.get_value("clock_rate") == 90_000:
+            # A decoder papers over a frame that is missing altogether.
+            if self._last_noted and probed.get_buffer().has_flags(self._gst.BufferFlags.DISCONT):
+                self._awaits_key = True
             step = (stats.get_value("timestamp") - self._rtp_ticks + half) % _RTP_WRAP - half
             self._rtp_ticks += step
             noted = probed.get_buffer().pts, self._rtp_ticks * 10**9 // 90_000
@@ -62,6 +70,9 @@ class Notes:
 
     def is_key(self, stamp_ns: int) -> bool:
         return stamp_ns not in self._changes.copy()
+
+    def follows_loss(self, stamp_ns: int) -> bool:
+        return stamp_ns in self._after_loss.copy()
 
     def redated_ns(self, stamp_ns: int, arrived_ns: int) -> int | None:
         """GStreamer dates an RTP backlog as new; the sender's own stamps show that it is not.

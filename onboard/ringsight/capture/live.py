@@ -12,7 +12,14 @@ from ringsight.capture.frame import Frame
 from ringsight.capture.gstreamer import gstreamer_feed
 from ringsight.capture.looped import looped_feed
 from ringsight.capture.repeats import Repeats, Verdict
-from ringsight.capture.source import FIRST_FRAME_S, Feed, Kind, Source, without_secrets
+from ringsight.capture.source import (
+    FIRST_FRAME_S,
+    SOUND_FRAME_S,
+    Feed,
+    Kind,
+    Source,
+    without_secrets,
+)
 from ringsight.capture.stream import stream_feed
 from ringsight.capture.v4l2 import v4l2_feed
 from ringsight.errors import ConfigError, SourceError, first_line
@@ -113,7 +120,7 @@ class LiveCamera:
                 return
             self.misconfigured = isinstance(error, ConfigError)
             known = isinstance(error, SourceError | ConfigError)
-            self.fault = str(error) if known else without_secrets(first_line(error))
+            self.fault = without_secrets(str(error) if known else first_line(error))
             self._progress_s = time.monotonic()
             if self.frame_count > frames_before and self._progress_s - began_s > _STEADY_S:
                 retry_s = _FIRST_RETRY_S
@@ -125,10 +132,15 @@ class LiveCamera:
     def _read(self) -> Exception | None:
         try:
             with closing(self._open(self.source)) as feed:
+                sound_s = None
                 for frame in feed:
                     if not self._is_wanted():
                         break
                     self._progress_s = time.monotonic()
+                    if sound_s is None or (frame and not frame.damaged):
+                        sound_s = self._progress_s
+                    elif self._progress_s - sound_s > SOUND_FRAME_S + self.source.silence_s:
+                        raise SourceError(f"{self.source} gives no sound frame")
                     if frame is not None:
                         self._offer(frame)
         except Exception as error:  # whatever one camera does, the others must go on
@@ -138,7 +150,10 @@ class LiveCamera:
     def _offer(self, frame: Frame) -> None:
         captured_ns = frame.captured_ns - round(self.source.delay_s * 1e9)
         if not self.is_recent(captured_ns):
-            self.fault = f"the frames of {self.source} are old when they arrive; lower its latency"
+            self.fault = f"the frames of {self.source} are old when they arrive"
+            self.fault += (
+                '; lower its latency or, if its stamps are wrong, set timestamps = "arrival"'
+            )
             return
         if self._captures_ns and captured_ns <= self._captures_ns[-1]:
             return

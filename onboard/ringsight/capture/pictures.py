@@ -3,6 +3,7 @@
 import av
 import cv2
 import numpy as np
+from av.sidedata.sidedata import SideDataContainer
 
 from ringsight.arrays import Image
 from ringsight.capture.frame import (
@@ -53,7 +54,8 @@ def halve_rows(chroma: Image) -> Image:
 
 def _orientation(picture: av.VideoFrame) -> tuple[int, int, int, int]:
     """a, b, c, d of the display matrix, which shows (x, y) at (a x + c y, b x + d y)."""
-    matrix = picture.side_data.get("DISPLAYMATRIX")
+    # Before PyAV 18, `picture.side_data` ties a cycle that keeps every frame in memory.
+    matrix = SideDataContainer(picture).get("DISPLAYMATRIX")  # type: ignore[call-arg]
     if matrix is None:
         return 1, 0, 0, 1
     a, b, c, d = np.frombuffer(bytes(matrix), np.int32)[[0, 1, 3, 4]].tolist()

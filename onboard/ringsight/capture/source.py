@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Generator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from typing import Literal
 
 from ringsight.arrays import Size
 from ringsight.capture.frame import Frame
+from ringsight.capture.stream_clock import StreamClock
 from ringsight.errors import ConfigError
 
 # Frames as they come, and None now and then while there are none. It ends only by raising:
@@ -16,6 +17,7 @@ Feed = Generator[Frame | None, None, None]
 
 FormatName = Literal["mjpeg", "yuyv", "uyvy", "nv12", "yuv420", "bgr", "rgb", "grey"]
 FIRST_FRAME_S = 5.0  # a camera that has not answered by then is tried anew
+SOUND_FRAME_S = 12.0  # likewise; it allows for key frames, and for rtspsrc falling back to TCP
 
 
 class Kind(Enum):
@@ -35,13 +37,17 @@ def kind_of(text: str) -> Kind | None:
         r"![\w ]*\.\w+$", text
     ):
         return Kind.GSTREAMER
+    if re.search(r"://|^\w+:\S+@", text):  # a mistyped address must not be shown as a file's name
+        return None
     return Kind.V4L2 if re.match("/dev/(?!shm/)", text) else Kind.FILE
 
 
 def without_secrets(text: str) -> str:
     """For logs and health, which others read."""
-    text = re.sub(r"(?<=://)\S+@", "***@", text)
-    return re.sub(r"(?i)((?:pw|pwd|pass\w*|token|key|auth)=)(\"[^\"]*\"|[^\s&]+)", r"\1***", text)
+    text = re.sub(r"(?<=://)[^/]+@|(?<=://)\S+@|^\w+:\S+@", "***@", text)
+    return re.sub(
+        r"(?i)((?:pw|pwd|pass\w*|token|key|auth)\s*=\s*)(\"[^\"]*\"|[^\s&]+)", r"\1***", text
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,6 +62,7 @@ class Source:
     delay_s: float = 0.0
     stall_s: float = 0.5
     detect_frozen: bool = True
+    stream_clock: StreamClock = field(default_factory=StreamClock)  # outlives connections
 
     @property
     def kind(self) -> Kind:
@@ -66,6 +73,11 @@ class Source:
                 "udp://, a GStreamer pipeline or a video file"
             )
         return kind
+
+    @property
+    def is_one_way(self) -> bool:
+        """The sender does not know when we listen, so its stamps run on."""
+        return not re.search(r"rtsps?://|rtspsrc", self.text)
 
     @property
     def silence_s(self) -> float:

@@ -2,19 +2,21 @@
 
 import time
 from collections import deque
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import av
+import av.logging
 
 from ringsight.capture.decoding import Decoder
 from ringsight.capture.frame import TimeSource
 from ringsight.capture.pictures import to_frame
 from ringsight.capture.source import FIRST_FRAME_S, Feed, Source
-from ringsight.capture.stream_clock import StreamClock
 from ringsight.errors import SourceError
 
 _NO_TIMESTAMPS = 0x80  # a format's flag: FFmpeg makes its stamps up
+_WAIT_NS, _WAITS_PAST_BACKLOG = 2_000_000, 5  # another thread can feign a wait
 _OPTIONS = {
     "protocol_whitelist": "rtsp,rtsps,rtp,srtp,udp,tcp,tls",
     "allowed_media_types": "video",
@@ -22,6 +24,7 @@ _OPTIONS = {
     "fpsprobesize": "0",
     "max_delay": "50000",  # microseconds to wait for a UDP packet that is out of order
     "buffer_size": str(4 << 20),  # a key frame comes in one burst
+    "merge_pmt_versions": "1",  # PyAV would skip a renumbered stream for ever, and never time out
     "fifo_size": "0",  # no thread and no queue of FFmpeg's own
 }
 
@@ -41,33 +44,60 @@ def stream_feed(source: Source) -> Feed:
     raise SourceError(f"{source} has ended")
 
 
+class _Arrival(NamedTuple):
+    packet: Any  # None for another stream's
+    read_ns: int
+    earliest_ns: int | None  # when we last had to wait: it cannot have come before
+    after_loss: bool
+
+
+def _arrivals(container: av.container.InputContainer, stream: av.VideoStream) -> Iterator[_Arrival]:
+    packets, waits, earliest_ns = container.demux(), 0, None
+    while True:
+        asked_ns = time.monotonic_ns()
+        with av.logging.Capture() as complaints:
+            packet = next(packets, None)
+        if packet is None or not packet.size:  # the end; what the decoder still holds is old
+            return
+        read_ns = time.monotonic_ns()
+        if read_ns - asked_ns > _WAIT_NS and (waits := waits + 1) >= _WAITS_PAST_BACKLOG:
+            earliest_ns = read_ns
+        # H.264 papers over a frame that is missing altogether, so only this tells.
+        after_loss = any("RTP: missed" in text for _, _, text in complaints)
+        is_video = packet.stream_index == stream.index
+        yield _Arrival(packet if is_video else None, read_ns, earliest_ns, after_loss)
+
+
 def _frames(container: av.container.InputContainer, stream: av.VideoStream, source: Source) -> Feed:
-    decoder = Decoder(stream.codec_context, joined_midway=True)
-    clock = StreamClock()
+    decoder, clock = Decoder(stream.codec_context, joined_midway=True), source.stream_clock
+    clock.reconnect(same_timeline=source.is_one_way)
     # FFmpeg hands a frame over when the next begins to arrive, and in MPEG-TS the one after that.
     held = (stream.codec_context.name != "mjpeg") + (container.format.name == "mpegts")
-    arrivals_ns: deque[int] = deque(maxlen=held + 1)
+    recent: deque[_Arrival] = deque(maxlen=held + 1)
     has_stamps = source.trust_stamps and not container.format.flags & _NO_TIMESTAMPS
-    was_sound = False
-
-    def stamp_ns(item: Any) -> int | None:
-        usable = has_stamps and item.pts is not None and stream.time_base
-        return round(item.pts * stream.time_base * 10**9) if usable else None
-
-    for packet in container.demux(stream):
+    tick_ns = (stream.time_base or 0) * 10**9
+    was_sound, pictured_ns = False, 0
+    for arrival in _arrivals(container, stream):
         yield None
-        if not packet.size:  # the end; what the decoder still holds is old
-            return
-        arrivals_ns.append(time.monotonic_ns())
-        if (stamp := stamp_ns(packet)) is not None and len(arrivals_ns) > held:
-            clock.observe(stamp, arrivals_ns[0])
+        if was_sound and arrival.read_ns - pictured_ns > source.silence_s * 1e9:
+            raise SourceError(f"{source} has stopped giving pictures")
+        if arrival.after_loss:
+            decoder.note_loss()
+        if (packet := arrival.packet) is None:
+            continue
+        recent.append(arrival)
+        if not has_stamps:
+            packet.pts, packet.dts = recent[0].earliest_ns, None  # it comes out with its picture
+        elif packet.pts is not None and len(recent) > held:
+            clock.observe(round(packet.pts * tick_ns), recent[0].read_ns)
         for picture, damaged in decoder.decode(packet):
-            was_sound |= not damaged
-            if not was_sound:
+            was_sound, pictured_ns = was_sound or not damaged, arrival.read_ns
+            if not was_sound or picture.pts is None:
                 continue
             if not has_stamps:
-                frame = to_frame(picture, arrivals_ns[0], damaged)
-                yield replace(frame, time_source=TimeSource.ARRIVAL)
-            elif clock.settled and (stamp := stamp_ns(picture)) is not None:
-                frame = to_frame(picture, clock.captured_ns(stamp), damaged)
+                yield replace(
+                    to_frame(picture, picture.pts, damaged), time_source=TimeSource.ARRIVAL
+                )
+            elif clock.settled and len(recent) > held:
+                frame = to_frame(picture, clock.captured_ns(round(picture.pts * tick_ns)), damaged)
                 yield replace(frame, time_source=TimeSource.STREAM)

@@ -17,6 +17,7 @@ _DTYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16}
 
 
 def _load_onnxruntime() -> ModuleType:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or importing it stores and sends events
     # Late, so that a cached engine never meets it: it is reported to abort on import when a
     # Jetson's power mode has switched cores off.
     import onnxruntime

@@ -32,6 +32,7 @@ Finding = tuple[Verdict, str]
 
 _CLIENT_DEFAULT_AGE_S = 0.15
 _LEAST_FREE_MB = 100
+_HUNG_S = 3.0
 _REMEDIES = {
     pb.STATUS_BLIND: "; uncover the lens, and check the exposure",
     pb.STATUS_FROZEN: "; power-cycle it, or for a simulator set detect_frozen = false",
@@ -151,16 +152,14 @@ def _trial(
         service = Service(config, analyses, publisher)
         service.start()
         try:
-            while service.is_starting and not service.crash:
-                time.sleep(0.05)
+            _wait_for_start(service)
             time.sleep(seconds)
-            while service.is_starting and not service.crash:  # a camera that came late
-                time.sleep(0.05)
-            health = service.health()
+            _wait_for_start(service)  # of a camera that came late
+            health, hung = service.health(), _hung(service, max_age_s)
         finally:
             service.stop()
-    if service.crash:
-        yield Row("inference", "FAIL", first_line(service.crash))
+    if service.crash or hung:
+        yield Row("inference", "FAIL", first_line(service.crash) if service.crash else hung)
         return
     for camera in health.cameras:
         yield Row(f"{camera.name}: frames", *_frames(camera))
@@ -171,13 +170,28 @@ def _trial(
         yield from _engines_without_a_camera(analyses)
 
 
+def _wait_for_start(service: Service) -> None:
+    while service.is_starting and not (service.crash or any(w.is_lost for w in service.workers)):
+        time.sleep(0.05)
+
+
+def _hung(service: Service, max_age_s: float) -> str:
+    """Latencies tell only of inferences that have ended, so those that are running must too."""
+    asked_s = time.monotonic()
+    while waiting := [one for one in service.workers if one.progress_s < asked_s]:
+        if service.crash or time.monotonic() > asked_s + max_age_s + _HUNG_S:
+            return f"the {waiting[0].tasks[0].analysis.name} hangs; try another backend"
+        time.sleep(0.02)
+    return ""
+
+
 def _frames(camera: pb.CameraHealth) -> Finding:
     if camera.status != pb.STATUS_OK:
         remedy = _REMEDIES.get(camera.status, "")
         return "FAIL", f"{status_name(camera.status)}: {camera.detail}{remedy}"
     detail = (
-        f"{camera.image_width}x{camera.image_height} at {camera.rate_hz:.1f} a second, fits the "
-        f"lens; times from the {time_source_name(camera.time_source)}"
+        f"{camera.image_width}x{camera.image_height} at {camera.rate_hz:.1f} a second; "
+        f"times from the {time_source_name(camera.time_source)}"
     )
     if camera.reconnects:
         return "warn", f"{detail}; but it needed {camera.reconnects} more tries: check the link"

@@ -19,7 +19,6 @@ _log = logging.getLogger(__name__)
 _TICK_S = 0.05
 _STATUS_TICKS, _HEALTH_TICKS, _INFO_TICKS = 2, 5, 20
 _HUNG_S = 5.0
-_GIVE_UP_S = 20.0  # for service managers without a watchdog
 _LONGEST_START_S = 3600.0
 _HUNG: Fault = (pb.STATUS_INFERENCE_FAILED, "the network hangs")
 
@@ -57,7 +56,7 @@ class Supervisor:
         if lost and all(faults):  # a restart would interrupt the cameras that work
             raise ServiceError(f"camera {lost[0]} hangs again and again; restart the service")
         for worker in service.workers:
-            if worker.busy_s > (_LONGEST_START_S if worker.is_warming_up else _GIVE_UP_S):
+            if worker.is_lost:  # not every service manager has a watchdog
                 name = worker.tasks[0].analysis.name
                 raise ServiceError(f"the {name} has hung for {worker.busy_s:.0f} s; restart it")
 
@@ -78,7 +77,7 @@ class Supervisor:
             _log.info("ready, publishing on %s", service.publisher.endpoint)
         if not self._is_ready and now_s - self._started_s < _LONGEST_START_S:
             lines.append("EXTEND_TIMEOUT_USEC=60000000")
-        if all(worker.progress_s > self._fed_s for worker in service.workers):
+        if all(one.progress_s > self._fed_s or one.is_warming_up for one in service.workers):
             self._fed_s = now_s
             lines.append("WATCHDOG=1")
         notify(*lines)

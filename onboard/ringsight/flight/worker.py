@@ -9,6 +9,7 @@ from ringsight.flight.task import Task
 from ringsight.wire.results import ResultMessage
 
 _IDLE_S = 0.05
+_GIVE_UP_S, _GIVE_UP_WARMING_S = 20.0, 120.0
 
 
 class Worker:
@@ -30,6 +31,10 @@ class Worker:
                     if message := task.perceive(taken):
                         self._on_sent(task, taken, message)
                     self.progress_s, self.is_warming_up = time.monotonic(), False
+
+    @property
+    def is_lost(self) -> bool:
+        return self.busy_s > (_GIVE_UP_WARMING_S if self.is_warming_up else _GIVE_UP_S)
 
     @property
     def busy_s(self) -> float:

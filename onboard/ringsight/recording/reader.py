@@ -36,6 +36,9 @@ def find_recording(path: Path) -> "Recording | None":
         if path.suffix.lower() != ".mcap":
             return None
         require_file(path, "recording", SourceError)
+        with path.open("rb") as file:
+            if not _MAGIC.startswith(file.read(len(_MAGIC))):
+                raise SourceError(f"{path} is no MCAP file; check the path")
         return Recording(path, [path])
     if parts := parts_in(path):
         return Recording(path, parts)
@@ -74,9 +77,6 @@ class Recording:
 def _records(path: Path, warn: bool) -> Iterator[tuple[str, bytes]]:
     topics: dict[int, str] = {}
     with path.open("rb") as file:
-        if not _MAGIC.startswith(file.read(len(_MAGIC))):
-            raise SourceError(f"{path} is no MCAP file; check the path")
-        file.seek(0)
         reader = StreamReader(file, validate_crcs=True, record_size_limit=_MOST_RECORD_BYTES)
         try:
             for record in reader.records:

@@ -1,5 +1,7 @@
 """Who may reach a publisher, and whether its endpoint is free."""
 
+from __future__ import annotations
+
 import fcntl
 import os
 import socket

@@ -126,7 +126,12 @@ def test_a_raw_repeat_is_never_new_and_soon_frozen():
 )
 def test_an_encoder_hides_noise_but_not_a_freeze(tmp_path, key_interval, crf, within_s):
     live = sensor(250)
-    settings = {"g": str(key_interval), "crf": str(crf), "preset": "veryfast", "tune": "zerolatency"}
+    settings = {
+        "g": str(key_interval),
+        "crf": str(crf),
+        "preset": "veryfast",
+        "tune": "zerolatency",
+    }
     pictures = [*live[:110], *[live[109]] * 140, *sensor(10, seed=1)]
     found = verdicts(open_footage(write_video(tmp_path / "clip.mp4", pictures, **settings)))
     frozen = [index for index, verdict in enumerate(found) if verdict is Verdict.FROZEN]

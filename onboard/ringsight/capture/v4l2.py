@@ -33,7 +33,9 @@ from ringsight.errors import SourceError
 _BUFFERS = 4
 _WEIGHTS_BY_ENCODING = {2: BT709, 4: BT709, 6: BT2020, 7: BT2020, 8: SMPTE240}  # the kernel's codes
 _WEIGHTS_BY_COLORSPACE = {2: SMPTE240, 3: BT709, 10: BT2020, 12: BT709}
-_JPEG_COLORSPACE, _FULL_RANGE = 7, 1
+_JPEG_COLORSPACE, _FULL_RANGE, _LIMITED_RANGE = 7, 1, 2
+_CHANNELS = {"yuyv": 2, "uyvy": 2, "bgr": 3, "rgb": 3}  # of the first plane, where it is not 1
+_FULL_FROM_LIMITED = ((np.arange(256) - 16) * 255 / 219).round().clip(0, 255).astype(np.uint8)
 
 
 def v4l2_feed(source: Source) -> Feed:
@@ -46,7 +48,7 @@ def v4l2_feed(source: Source) -> Feed:
         deadline_s = time.monotonic() + FIRST_FRAME_S
         while time.monotonic() < deadline_s:
             events = waiting.poll(100)
-            newest = _newest_buffer(device)
+            newest, overflowed = _newest_buffer(device, len(memories))
             if newest is None:
                 if any(happened & select.POLLERR for _, happened in events):
                     raise SourceError(f"{source} has stopped; check the cable")
@@ -57,6 +59,10 @@ def v4l2_feed(source: Source) -> Feed:
             content = memories[newest.index][: newest.bytesused]
             failed = bool(newest.flags & abi.BUFFER_ERROR)
             abi.call(device, abi.QBUF, newest)
+            # A full queue keeps its old frames, and only the driver's stamp could say how old.
+            if overflowed and time_source is TimeSource.ARRIVAL:
+                yield None
+                continue
             if frame := unpacker.unpack(content):
                 damaged = frame.damaged or failed
                 frame = replace(
@@ -73,6 +79,10 @@ def _set_mode(device: int, mode: Mode, source: Source) -> abi.Format:
     given = abi.call(device, abi.S_FMT, asked)
     if (given.pixelformat, (given.width, given.height)) != (code, mode.size_px):
         raise SourceError(f"{source} offers {mode} but gives {given.width}x{given.height}")
+    if given.field in abi.SPLIT_FIELDS:
+        raise SourceError(
+            f"{source} gives half pictures; use a GStreamer pipeline with deinterlace"
+        )
     if mode.rate:
         parameters = abi.StreamParameters(type=abi.VIDEO_CAPTURE)
         parameters.denominator, parameters.numerator = mode.rate.as_integer_ratio()
@@ -95,15 +105,17 @@ def _start(device: int, stack: ExitStack) -> list[mmap.mmap]:
     return memories
 
 
-def _newest_buffer(device: int) -> abi.Buffer | None:
+def _newest_buffer(device: int, count: int) -> tuple[abi.Buffer | None, bool]:
+    """Also whether all of several buffers were full, so that newer frames may have been lost."""
     newest = None
     with suppress(BlockingIOError):
-        for _ in range(_BUFFERS):
+        for _ in range(count):
             empty = abi.Buffer(type=abi.VIDEO_CAPTURE, memory=abi.MEMORY_MMAP)
             older, newest = newest, abi.call(device, abi.DQBUF, empty)
             if older:
                 abi.call(device, abi.QBUF, older)
-    return newest
+        return newest, count > 1
+    return newest, False
 
 
 def _capture_time(buffer: abi.Buffer, source: Source) -> tuple[int, TimeSource]:
@@ -116,7 +128,13 @@ def _capture_time(buffer: abi.Buffer, source: Source) -> tuple[int, TimeSource]:
 
 class _Unpacker:
     def __init__(self, mode: Mode, given: abi.Format) -> None:
-        self._name, self._size_px, self._row_bytes = mode.name, mode.size_px, given.bytesperline
+        self._name, self._size_px, self._channels = (
+            mode.name,
+            mode.size_px,
+            _CHANNELS.get(mode.name, 1),
+        )
+        self._row_bytes = max(given.bytesperline, given.width * self._channels)
+        self._says_limited = given.quantization == _LIMITED_RANGE
         weights = (
             _WEIGHTS_BY_ENCODING.get(given.ycbcr_enc, BT601)
             if given.ycbcr_enc
@@ -129,6 +147,8 @@ class _Unpacker:
 
     def unpack(self, content: bytes) -> Frame | None:
         """None for a picture that lost its end on the bus."""
+        if not content:  # numpy checks no bounds in an empty buffer
+            return None
         if self._name == "mjpeg":
             return self._decode(content)
         try:
@@ -137,7 +157,7 @@ class _Unpacker:
             return None
 
     def _decode(self, content: bytes) -> Frame | None:
-        if not content or is_cut_jpeg(content):
+        if is_cut_jpeg(content):
             return None
         packet = av.Packet(content)
         packet.is_keyframe = True
@@ -154,7 +174,7 @@ class _Unpacker:
                 planes.append(plane_in(content, shape, step, offset))
                 offset += step * shape[0]
             return Frame(tuple(planes), kind, self._colors)
-        channels = {"grey": 1, "yuyv": 2, "uyvy": 2}.get(self._name, 3)
+        channels = self._channels
         pixels = plane_in(content, (height, width, channels), row_bytes)
         if channels == 2:
             luma, chroma = cv2.split(pixels[: height & ~1])[:: 1 if self._name == "yuyv" else -1]
@@ -164,4 +184,4 @@ class _Unpacker:
             pixels = cv2.cvtColor(
                 pixels, cv2.COLOR_RGB2BGR if channels == 3 else cv2.COLOR_GRAY2BGR
             )
-        return Frame((pixels,))
+        return Frame((cv2.LUT(pixels, _FULL_FROM_LIMITED) if self._says_limited else pixels,))

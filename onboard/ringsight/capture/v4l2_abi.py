@@ -8,6 +8,7 @@ from itertools import count
 from typing import Any, TypeVar
 
 VIDEO_CAPTURE = MEMORY_MMAP = DISCRETE = FIELD_NONE = 1
+SPLIT_FIELDS = (5, 6, 7)  # the halves of an interlaced picture, one after the other
 CAP_STREAMING = 0x04000000
 BUFFER_ERROR, TIMESTAMP_MASK, TIMESTAMP_MONOTONIC = 0x40, 0xE000, 0x2000
 _WRITE, _READ = 1, 2

@@ -28,6 +28,8 @@ _NAMES: dict[bytes, FormatName] = {
 _USUAL_FPS = 30.0
 _REMEDIES = {
     "ENOENT": "check the cable, and prefer a name under /dev/v4l/by-id",
+    "ENODEV": "check the cable",
+    "EIO": "check the cable and the camera's power",
     "EACCES": "add this user to the group video",
     "EBUSY": "stop the program that is using it",
     "ENOSPC": 'the USB bus is full; set format = "mjpeg" or a smaller size',

@@ -60,7 +60,7 @@ def packed(fourcc, padding=0, weights=(0.299, 0.114), full=False):
         b"YU12": [y, u[::2, ::2], v[::2, ::2]],
         b"BGR3": [PICTURE if full else 16 + PICTURE / 255 * 219],
         b"RGB3": [(PICTURE if full else 16 + PICTURE / 255 * 219)[..., ::-1]],
-        b"GREY": [y],
+        b"GREY": [255 * luma],
     }[fourcc]
     rows = [plane.round().astype(np.uint8).reshape(len(plane), -1) for plane in planes]
     width = rows[0].shape[1]

@@ -134,7 +134,8 @@ class _Unpacker:
             _CHANNELS.get(mode.name, 1),
         )
         self._row_bytes = max(given.bytesperline, given.width * self._channels)
-        self._says_limited = given.quantization == _LIMITED_RANGE
+        # Not for grey, which a driver can call limited and give in full; stretching would clip it.
+        self._is_limited_rgb = given.quantization == _LIMITED_RANGE and self._channels == 3
         weights = (
             _WEIGHTS_BY_ENCODING.get(given.ycbcr_enc, BT601)
             if given.ycbcr_enc
@@ -184,4 +185,4 @@ class _Unpacker:
             pixels = cv2.cvtColor(
                 pixels, cv2.COLOR_RGB2BGR if channels == 3 else cv2.COLOR_GRAY2BGR
             )
-        return Frame((cv2.LUT(pixels, _FULL_FROM_LIMITED) if self._says_limited else pixels,))
+        return Frame((cv2.LUT(pixels, _FULL_FROM_LIMITED) if self._is_limited_rgb else pixels,))

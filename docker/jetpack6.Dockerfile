@@ -12,6 +12,7 @@ ENV NVIDIA_VISIBLE_DEVICES=all \
     NVIDIA_DRIVER_CAPABILITIES=all \
     XDG_CACHE_HOME=/var/cache/ringsight \
     CUDA_CACHE_PATH=/var/cache/ringsight/cuda \
+    ORT_DISABLE_TELEMETRY=1 \
     PYTHONFAULTHANDLER=1
 USER 5590:5590
 VOLUME ["/var/cache/ringsight", "/var/lib/ringsight"]

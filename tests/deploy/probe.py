@@ -46,5 +46,10 @@ class Probe:
         return self._ask(f"label_{how}", *numbers) or None
 
     def close(self):
-        self.process.kill()
-        self.process.communicate()
+        """The client's destructor must neither hang nor crash."""
+        was_refused = self.process.returncode is not None
+        try:
+            _, complaints = self.process.communicate(timeout=10)
+        finally:
+            self.process.kill()
+        assert was_refused or self.process.returncode == 0, complaints

@@ -14,6 +14,8 @@ from ringsight.errors import RingsightError
 _COMMANDS = (
     "replay",
     "watch",
+    "lens",
+    "calibrate",
     "export",
     "check-gpu",
 )

@@ -6,10 +6,21 @@ from pathlib import Path
 
 def add_camera_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("camera")
-    add = group.add_argument
-    add("--lens", type=Path, metavar="F", help="calibration file; without one, no bearings")
-    add("--lens-camera", metavar="NAME", help="which camera of a Kalibr chain")
+    group.add_argument(
+        "--lens", type=Path, metavar="F", help="calibration file; without one, no bearings"
+    )
+    add_lens_choice(group)
+    add_view_options(group)
+
+
+def add_lens_choice(parser: argparse._ActionsContainer) -> None:
+    add = parser.add_argument
+    add("--lens-camera", metavar="NAME", help="which camera of a file with several")
     add("--lens-model", choices=["fisheye", "pinhole"], help="for an OpenCV file that does not say")
+
+
+def add_view_options(parser: argparse._ActionsContainer) -> None:
+    add = parser.add_argument
     add("--mount", choices=["forward", "down", "up"], help="where the lens looks (forward)")
     add("--mirrored", action="store_const", const=True, help="the image is seen in a mirror")
     add("--field-deg", type=float, nargs=2, metavar=("LEAST", "MOST"), help="lit angles off axis")

@@ -13,7 +13,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ringsight.arrays import Floats, Size
+from ringsight.arrays import Bools, Floats, Size
 from ringsight.errors import LensError
 
 _EDGE_RAD = 1e-9  # a ray exactly on the edge of the field must survive rounding
@@ -26,6 +26,7 @@ class Lens(ABC):
     skew_px: tuple[float, float] = (0.0, 0.0)  # pixel x per plane y, pixel y per plane x
     size_px: Size | None = None
     field_deg: tuple[float, float] | None = None  # least and greatest angle off axis, if known
+    valid_deg: tuple[float, float] | None = None  # the angles at which the fit can be trusted
     cropped_px: tuple[int, int] = (0, 0)  # columns cut off left and right before calibration
 
     def __post_init__(self) -> None:
@@ -36,8 +37,9 @@ class Lens(ABC):
             raise LensError("the focal length must be positive")
         if self.size_px is not None and min(self.size_px) < 1:
             raise LensError("the image size must be positive")
-        if self.field_deg is not None and not 0 <= self.field_deg[0] < self.field_deg[1] <= 180:
-            raise LensError("the field must be two rising angles from 0 to 180 degrees off axis")
+        for name, angles in (("the field", self.field_deg), ("valid_deg", self.valid_deg)):
+            if angles is not None and not 0 <= angles[0] < angles[1] <= 180:
+                raise LensError(f"{name} must be two rising angles from 0 to 180 degrees off axis")
 
     @abstractmethod
     def _plane_from_rays(self, rays: Floats) -> Floats: ...
@@ -53,8 +55,8 @@ class Lens(ABC):
     @cached_property
     def field_rad(self) -> tuple[float, float]:
         """The angles off axis between which this lens gives answers."""
-        low, high = np.radians(self.field_deg or (0, 180))
-        return float(low), min(float(high), self._model_limit_rad)
+        lows, highs = np.radians([self.field_deg or (0, 180), self.valid_deg or (0, 180)]).T
+        return float(lows.max()), min(float(highs.min()), self._model_limit_rad)
 
     @cached_property
     def _pixel_from_plane(self) -> Floats:
@@ -152,6 +154,21 @@ def rays_at(off_axis_rad: Floats, around_rad: Floats) -> Floats:
     return np.stack(
         [sine * np.cos(around_rad), sine * np.sin(around_rad), np.cos(off_axis_rad)], axis=-1
     )
+
+
+def ray_rings(off_axis_rad: Floats, count: int) -> Floats:
+    """(angles, count, 3): a circle of rays at each angle, from the image's right and clockwise."""
+    around = np.linspace(0, 2 * np.pi, count, endpoint=False)
+    return rays_at(*np.meshgrid(off_axis_rad, around, indexing="ij"))
+
+
+def angle_between(a: Floats, b: Floats) -> Floats:
+    angles: Floats = np.arctan2(np.linalg.norm(np.cross(a, b), axis=-1), (a * b).sum(axis=-1))
+    return angles
+
+
+def in_image(pixels: Floats, size_px: Size) -> Bools:
+    return np.asarray(((pixels >= -0.5) & (pixels < np.subtract(size_px, 0.5))).all(axis=-1))
 
 
 def rising_length(values: Floats) -> int:

@@ -7,12 +7,11 @@ import numpy as np
 
 from ringsight.arrays import Floats
 from ringsight.errors import LensError
+from ringsight.geometry.distortion import tangential_shift, undistorted
 from ringsight.geometry.lens import Lens, rising_length
 from ringsight.geometry.radial import RadialLens
 
 _ANGLES = np.linspace(0, np.pi, 16384)
-_NEWTON_STEPS = 20
-_CONVERGED = 1e-9
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,15 +36,9 @@ class Pinhole(Lens):
         if not any(self.distortion):
             return plane
         _, _, p1, p2, _, _, _, _, s1, s2, s3, s4 = self._coefficients
-        x, y = plane.T
-        squared = x * x + y * y
-        gain = self._radial_gain(squared) + 2 * (p1 * y + p2 * x)
-        return np.column_stack(
-            [
-                x * gain + squared * (p2 + s1 + s2 * squared),
-                y * gain + squared * (p1 + s3 + s4 * squared),
-            ]
-        )
+        squared = plane[:, :1] ** 2 + plane[:, 1:] ** 2
+        prism = squared * ((s1, s3) + squared * (s2, s4))
+        return plane * self._radial_gain(squared) + tangential_shift(plane, p1, p2) + prism
 
     @cached_property
     def _curve(self) -> tuple[Floats, Floats]:
@@ -64,23 +57,8 @@ class Pinhole(Lens):
         if not any(self.distortion):
             return target
         radii = np.maximum(np.hypot(*target.T), 1e-300)
-        plane = target * (np.interp(radii, self._curve[1], self._curve[0]) / radii)[:, None]
-        active = np.arange(len(target))
-        for _ in range(_NEWTON_STEPS):
-            reached = self._distort(plane[active])
-            open_ = ~(np.abs(reached - target[active]).max(axis=1) < _CONVERGED)
-            active, reached = active[open_], reached[open_]
-            if not active.size:
-                break
-            error_x, error_y = (target[active] - reached).T
-            (a, c), (b, d) = (
-                (self._distort(plane[active] + nudge) - reached).T / 1e-7
-                for nudge in 1e-7 * np.eye(2)
-            )
-            step = np.column_stack([d * error_x - b * error_y, a * error_y - c * error_x])
-            plane[active] += step / (a * d - b * c)[:, None]
-        plane[active] = np.nan
-        return np.asarray(plane)
+        guess = target * (np.interp(radii, self._curve[1], self._curve[0]) / radii)[:, None]
+        return undistorted(self._distort, target, guess)
 
     def _plane_from_rays(self, rays: Floats) -> Floats:
         return self._distort(rays[:, :2] / (rays[:, 2:] + self.xi))

@@ -8,6 +8,7 @@ import numpy as np
 
 from ringsight.arrays import Floats
 from ringsight.errors import LensError
+from ringsight.geometry.distortion import tangential_shift, undistorted
 from ringsight.geometry.lens import Lens, off_axis, rising_length
 
 _CURVE_SAMPLES = 16384  # interpolation then errs by under 0.0001 px
@@ -15,6 +16,8 @@ _CURVE_SAMPLES = 16384  # interpolation then errs by under 0.0001 px
 
 @dataclass(frozen=True, kw_only=True)
 class RadialLens(Lens):
+    tangential: tuple[float, float] = (0.0, 0.0)  # p1, p2: a lens or mirror that sits askew
+
     @abstractmethod
     def _sample_curve(self) -> tuple[Floats, Floats]:
         """Angles off axis and their radii on the plane, outwards."""
@@ -35,9 +38,14 @@ class RadialLens(Lens):
         # Straight behind the lens is a whole circle in the image, not a point.
         on_axis = np.where(rays[:, 2] > 0, 0.0, np.nan)
         plane: Floats = rays[:, :2] * np.where(sines > 0, radii / sines, on_axis)[:, None]
-        return plane
+        return self._decentered(plane) if any(self.tangential) else plane
+
+    def _decentered(self, plane: Floats) -> Floats:
+        return plane + tangential_shift(plane, *self.tangential)
 
     def _rays_from_plane(self, plane: Floats) -> Floats:
+        if any(self.tangential):
+            plane = undistorted(self._decentered, plane, plane)
         radii = np.sqrt(plane[:, 0] ** 2 + plane[:, 1] ** 2)
         angles = np.interp(radii, self._curve[1], self._curve[0], left=np.nan, right=np.nan)
         sideways = plane * (np.sin(angles) / np.maximum(radii, 1e-300))[:, None]
@@ -53,6 +61,30 @@ class Equidistant(RadialLens):
     def _sample_curve(self) -> tuple[Floats, Floats]:
         angles = np.linspace(0, np.pi, _CURVE_SAMPLES)
         return angles, angles * np.polyval([*self.distortion[::-1], 1.0], angles**2)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnglePolynomial(RadialLens):
+    """With even powers too, as VINS's POLYFISHEYE: r = t (1 + k1 t + k2 t^2 + ...)."""
+
+    distortion: tuple[float, ...] = ()
+
+    def _sample_curve(self) -> tuple[Floats, Floats]:
+        angles = np.linspace(0, np.pi, _CURVE_SAMPLES)
+        return angles, angles * np.polyval([*self.distortion[::-1], 1.0], angles)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FieldOfView(RadialLens):
+    """Devernay and Faugeras: r = atan(2 tan(t) tan(w / 2)) / w."""
+
+    w: float
+
+    def _sample_curve(self) -> tuple[Floats, Floats]:
+        if not 0 < self.w < np.pi:
+            raise LensError("the field-of-view model's w must lie between 0 and pi")
+        angles = np.linspace(0, np.pi, _CURVE_SAMPLES)
+        return angles, np.arctan2(2 * np.tan(self.w / 2) * np.sin(angles), np.cos(angles)) / self.w
 
 
 @dataclass(frozen=True, kw_only=True)

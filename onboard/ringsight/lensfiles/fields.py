@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from collections.abc import Callable
 from typing import Any
 from xml.etree import ElementTree
 
@@ -10,9 +11,12 @@ import yaml
 
 from ringsight.arrays import Size
 from ringsight.errors import LensError, first_line
+from ringsight.geometry.lens import Lens
 
 Fields = dict[str, Any]
+Cameras = dict[str, Callable[[], Lens]]  # by name; only the chosen one is read
 _MAX_NUMBERS = 64
+_MAX_DEPTH = 8
 
 
 def parse_document(text: str) -> Fields:
@@ -24,8 +28,7 @@ def parse_document(text: str) -> Fields:
         elif start.startswith("{"):
             document = json.loads(re.sub(r"(?m)^[ \t]*//.*$", "", text))  # OpenCV's comments
         else:
-            # BaseLoader ignores OpenCV's tags, and leaves "1e-05" for float() to read.
-            document = yaml.load(re.sub(r"(?m)^%YAML.*$", "", text), yaml.BaseLoader)
+            document = _from_yaml(text)
     except yaml.MarkedYAMLError as error:
         line = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise LensError(
@@ -36,11 +39,51 @@ def parse_document(text: str) -> Fields:
     return document if isinstance(document, dict) else {}
 
 
+def _from_yaml(text: str) -> Any:
+    # OpenCV writes its own directive, and reads tabs and a colon with no space after it.
+    text = re.sub(r"(?m)^%YAML.*$", "", text).expandtabs(4)
+    text = re.sub(r"(?m)^( *[A-Za-z][\w.]*:)(?=\S)", r"\1 ", text)
+    # BaseLoader ignores OpenCV's tags, and leaves "1e-05" for float() to read. An echoed ROS
+    # topic repeats its message as further documents.
+    return next(filter(None, yaml.load_all(text, yaml.BaseLoader)), None)
+
+
 def _from_xml(element: ElementTree.Element) -> Any:
     if len(element):
         return {child.tag: _from_xml(child) for child in element}
     words = (element.text or "").split()
     return words[0].strip('"') if len(words) == 1 else words
+
+
+def sections(document: Fields) -> dict[str, Fields]:
+    """The document and every table in it, by path. `a.b: 1` is a table too, as in ROS 2."""
+    found: dict[str, Fields] = {}
+    seen = set()  # YAML's aliases can repeat one table without end
+
+    def visit(table: Fields, path: tuple[str, ...]) -> None:
+        if id(table) in seen or len(path) > _MAX_DEPTH:
+            return
+        seen.add(id(table))
+        fields = found["/".join(path)] = dict(table)
+        groups: dict[str, Fields] = {}
+        for key, value in table.items():
+            group, dot, rest = key.partition(".")
+            if dot:
+                groups.setdefault(group, {})[rest] = value
+        fields |= groups
+        for key, value in fields.items():
+            if isinstance(value, dict):
+                visit(value, (*path, key))
+
+    visit(document, ())
+    return found
+
+
+def table(fields: Fields, key: str) -> Fields:
+    value = fields.get(key)
+    if not isinstance(value, dict):
+        raise LensError(f"{key} is missing, or holds no named values")
+    return value
 
 
 def numbers(fields: Fields, key: str, *counts: int) -> tuple[float, ...]:
@@ -61,11 +104,16 @@ def numbers(fields: Fields, key: str, *counts: int) -> tuple[float, ...]:
         raise LensError(f"{key} has {len(flat)} values in place of {wanted}")
     try:
         values = tuple(map(float, flat))
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         raise LensError(f"{key} must hold only numbers, with a point for decimals") from None
     if not all(map(math.isfinite, values)):
         raise LensError(f"{key} must hold only finite numbers")
     return values
+
+
+def scalars(fields: Fields, keys: str) -> tuple[float, ...]:
+    """One number for each of the keys, which are set apart by spaces."""
+    return tuple(numbers(fields, key, 1)[0] for key in keys.split())
 
 
 def word(fields: Fields, key: str) -> str:
@@ -81,3 +129,14 @@ def pair(fields: Fields, key: str) -> tuple[float, float]:
 def size(fields: Fields, key: str) -> Size:
     width, height = pair(fields, key)
     return round(width), round(height)
+
+
+def sides(fields: Fields, keys: str) -> Size:
+    width, height = scalars(fields, keys)
+    return round(width), round(height)
+
+
+def intrinsics(fields: Fields, keys: str = "fx fy cx cy") -> Fields:
+    """The arguments that every lens takes."""
+    values = scalars(fields, keys)
+    return {"focal_px": values[:2], "center_px": values[2:]}

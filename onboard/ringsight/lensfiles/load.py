@@ -1,43 +1,111 @@
-"""Recognises a calibration file by its content."""
+"""Recognises a calibration file by its content, and picks one camera from it."""
 
+import logging
+from functools import partial
 from os import PathLike
 from pathlib import Path
 
+import numpy as np
+
 from ringsight.errors import LensError
 from ringsight.files import read_text
-from ringsight.geometry.lens import Lens
-from ringsight.lensfiles import kalibr, native, ocamcalib, opencv
-from ringsight.lensfiles.fields import parse_document
+from ringsight.geometry.lens import Lens, angle_between, in_image, ray_rings
+from ringsight.lensfiles import basalt, camodocal, kalibr, native, ocamcalib, opencv, orbslam
+from ringsight.lensfiles.fields import Cameras, Fields, parse_document, sections
+from ringsight.lensfiles.ros_ini import is_ros_ini, parse_ros_ini
+
+_log = logging.getLogger(__name__)
+
+_MOST_FOLDED_SHARE = 0.15  # sound fits fold only in a thin band at the end of their curve
+_MOST_NAMES = 16
+_READERS = (
+    (kalibr.is_kalibr, kalibr.read_kalibr),
+    (camodocal.is_camodocal, camodocal.read_camodocal),
+    (lambda fields: "taylor_coefficient" in fields, ocamcalib.read_py_ocamcalib),
+)
 
 
 def load_lens(
     path: str | PathLike[str], *, camera: str | None = None, model: str | None = None
 ) -> Lens:
-    """Reads a Kalibr, OpenCV, ROS, OCamCalib or Ringsight lens file.
+    """Reads a Kalibr, OpenCV, ROS, OCamCalib, Basalt, camodocal, ORB-SLAM3 or Ringsight file.
 
-    `camera` picks one of a Kalibr chain ("cam1"). `model` is "fisheye" or "pinhole", for an OpenCV
+    `camera` picks one of several ("cam1"). `model` is "fisheye" or "pinhole", for an OpenCV or ROS
     file that does not say.
     """
     text = read_text(Path(path), "lens file", LensError)
     try:
-        lens = _read(text, camera, model)
-        if lens.field_rad[0] >= lens.field_rad[1]:
-            raise LensError("its model is valid nowhere in its field")
+        with np.errstate(all="ignore"):
+            lens = _read(_cameras(text, model), camera)
+            _check(lens)
     except LensError as error:
         raise LensError(f"lens file {path}: {error}; docs/lenses.md shows the formats") from None
+    own = native.native_fields(lens)["model"]
+    if model and opencv.MODELS.get(model) != opencv.MODELS.get(own, own):
+        _log.warning("lens file %s holds a %s lens, so the model %s is not used", path, own, model)
     return lens
 
 
-def _read(text: str, camera: str | None, model: str | None) -> Lens:
+def _cameras(text: str, model: str | None) -> Cameras:
     if ocamcalib.is_ocamcalib(text):
-        return ocamcalib.read_ocamcalib(text)
-    document = parse_document(text)
+        return {"": partial(ocamcalib.read_ocamcalib, text)}
+    document = parse_ros_ini(text) if is_ros_ini(text) else parse_document(text)
     if native.VERSION_KEY in document:
-        return native.read_native(document)
-    if kalibr.cameras_in(document):
-        return kalibr.read_kalibr(document, camera)
-    if opencv.is_opencv(document):
-        return opencv.read_opencv(document, model)
-    if "taylor_coefficient" in document:
-        return ocamcalib.read_py_ocamcalib(document)
-    raise LensError("it is no Kalibr, OpenCV, ROS, OCamCalib or Ringsight calibration")
+        return {"": partial(native.read_native, document)}
+    cameras = {
+        f"{path}/{name}".strip("/"): read
+        for path, fields in sections(document).items()
+        for name, read in _cameras_in(fields, model).items()
+    }
+    if not cameras and isinstance(other := document.get("cam0_calib"), str):
+        raise LensError(f"it only points to the calibration; give {other[:200]!r} in its place")
+    if not cameras:
+        raise LensError(
+            "it is no Kalibr, OpenCV, ROS, OCamCalib, Basalt, camodocal, ORB-SLAM3 or Ringsight "
+            "calibration"
+        )
+    # Nesting that all cameras share, such as ros__parameters, is no part of their names.
+    while all("/" in name for name in cameras) and len({n.split("/")[0] for n in cameras}) == 1:
+        cameras = {name.partition("/")[2]: read for name, read in cameras.items()}
+    return {name.replace("/ros__parameters", ""): read for name, read in cameras.items()}
+
+
+def _cameras_in(fields: Fields, model: str | None) -> Cameras:
+    for recognises, read in _READERS:
+        if recognises(fields):
+            return {"": partial(read, fields)}
+    return (
+        basalt.cameras_in(fields) or orbslam.cameras_in(fields) or opencv.cameras_in(fields, model)
+    )
+
+
+def _read(cameras: Cameras, camera: str | None) -> Lens:
+    first, names = next(iter(cameras)), ", ".join(list(cameras)[:_MOST_NAMES])
+    if camera is None and len(cameras) > 1:
+        _log.warning("using %s of %s; choose with --lens-camera", first, names)
+    elif camera is not None and not names:
+        _log.warning("the lens file holds one camera and no names, so %r is not used", camera)
+    elif camera is not None:
+        if camera not in cameras:
+            raise LensError(f"there is no camera {camera!r}, only {names}")
+        return cameras[camera]()
+    return cameras[first]()
+
+
+def _check(lens: Lens) -> None:
+    low, high = lens.field_rad
+    if low >= high:
+        raise LensError("its model is valid nowhere in its field")
+    rays = ray_rings(np.linspace(low, high, 26)[1:-1], 16).reshape(-1, 3)
+    pixels = lens.project(rays)
+    width, height = lens.size_px or np.multiply(lens.center_px, 2)
+    seen = in_image(pixels, (width, height))
+    returned = angle_between(lens.unproject(pixels[seen]), rays[seen]) < 1e-3
+    if (~returned).sum() > _MOST_FOLDED_SHARE * seen.sum():
+        raise LensError(
+            "its distortion folds the image over itself, so the fit has failed; calibrate again"
+        )
+    if lens.size_px and not in_image(np.array(lens.center_px), lens.size_px):
+        _log.warning(
+            "the lens file's centre lies outside its %dx%d image; check both", *lens.size_px
+        )

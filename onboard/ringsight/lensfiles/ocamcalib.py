@@ -1,14 +1,21 @@
 """OCamCalib's calib_results.txt, and py-OCamCalib's JSON."""
 
+import logging
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from ringsight.errors import LensError
-from ringsight.geometry.lens import Lens, off_axis
+from ringsight.geometry.lens import Lens, off_axis, rays_at
 from ringsight.geometry.radial import Scaramuzza
 from ringsight.lensfiles.fields import Fields, numbers, pair
+
+_log = logging.getLogger(__name__)
+
+_COMPARED_DEG = (45, 80)  # both fisheyes and ring lenses see these angles
+_AGREEING_PX = 2.0
 
 
 def is_ocamcalib(text: str) -> bool:
@@ -31,19 +38,21 @@ def read_ocamcalib(text: str) -> Lens:
     count, *polynomial = rows[0]
     if count != len(polynomial):
         raise LensError(f"the polynomial announces {count:g} values but has {len(polynomial)}")
-    # The inverse polynomial is unused, and some files hold it twice: find the rest by shape.
+    # Some files hold the inverse polynomial twice: find the rest by shape.
     shapes = [len(row) for row in rows]
     at = next((i for i in range(1, len(rows)) if shapes[i : i + 3] == [2, 3, 2]), None)
     if at is None:
         raise LensError("the centre, affine and image size lines are missing or incomplete")
     (row, column), (c, d, e), (height, width) = rows[at : at + 3]
-    lens: Lens = Scaramuzza(
+    lens = Scaramuzza(
         polynomial=tuple(polynomial),
         center_px=(column, row),
         focal_px=(1.0, c),  # OCamCalib's affine map is [[c, d], [e, 1]] on (row, column)
         skew_px=(e, d),
         size_px=(round(width), round(height)),
     )
+    for inverse in rows[1:at]:
+        compare_inverse(lens, inverse[:0:-1])
     for comment, extra in zip(comments[at + 3 :], rows[at + 3 :], strict=True):
         if len(extra) == 2 and "crop" in comment:
             lens = replace(lens, cropped_px=(round(extra[0]), round(extra[1])))
@@ -56,9 +65,28 @@ def read_ocamcalib(text: str) -> Lens:
 
 def read_py_ocamcalib(document: Fields) -> Lens:
     xx, xy, yx, yy = numbers(document, "stretch_matrix", 4)
-    return Scaramuzza(
+    lens = Scaramuzza(
         polynomial=numbers(document, "taylor_coefficient", *range(1, 16)),
         center_px=pair(document, "distortion_center"),
         focal_px=(xx, yy),
         skew_px=(xy, yx),
     )
+    if document.get("inverse_poly"):
+        compare_inverse(lens, numbers(document, "inverse_poly"), zero_rad=0)
+    return lens
+
+
+def compare_inverse(
+    lens: Scaramuzza, falling_powers: Sequence[float], zero_rad: float = np.pi / 2
+) -> None:
+    """Warns if the inverse polynomial, in the angle from `zero_rad` off axis, is another lens's."""
+    angles = np.radians(np.linspace(*_COMPARED_DEG, 8))
+    bare = Scaramuzza(polynomial=lens.polynomial, center_px=(0, 0))
+    radii = bare.project(rays_at(angles, 0 * angles))[:, 0]
+    gap_px = np.abs(np.polyval(falling_powers, angles - zero_rad) - radii).min()
+    if any(falling_powers) and gap_px > _AGREEING_PX:
+        _log.warning(
+            "the lens file's inverse polynomial is %.0f px or more from its direct one; "
+            "using the direct one, which is what was calibrated",
+            gap_px,
+        )

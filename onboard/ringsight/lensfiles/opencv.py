@@ -1,17 +1,22 @@
 """What OpenCV's calibration programs write, and ROS's camera_info, which has the same fields."""
 
+import re
+from functools import partial
+
 from ringsight.errors import LensError
 from ringsight.geometry.lens import Lens
 from ringsight.geometry.perspective import Pinhole
 from ringsight.geometry.radial import Equidistant
-from ringsight.lensfiles.fields import Fields, numbers, size, word
+from ringsight.lensfiles.fields import Cameras, Fields, numbers, sides, size, word
 
-_MATRIX_KEYS = ("cameramatrix", "k", "mtx", "intrinsicmatrix")
-_DISTORTION_KEYS = ("distortioncoefficients", "distcoeffs", "distcoeff", "d", "dist", "distortion")
-_SIZE_KEYS = ("imagesize", "resolution", "cameraresolution", "dim")
-_MODELS = {
+# Programs spell one key as camera_matrix, cameraMatrix or Camera_Matrix.
+_MATRIX = "cameramatrix|intrinsicmatrix|intrinsic|mtx|k|m"
+_DISTORTION = "dist(?:ortion)?(?:coefficients|coeffs?|coefs?)?|d"
+_SIDE = r"\d|left|right|l|r"  # of a stereo pair: M1 and D1, or K_left and D_left
+MODELS = {
     "fisheye": "fisheye",
     "equidistant": "fisheye",
+    "kannala_brandt": "fisheye",
     "pinhole": "pinhole",
     "plumb_bob": "pinhole",
     "radtan": "pinhole",
@@ -19,54 +24,71 @@ _MODELS = {
 }
 
 
-def _find(document: Fields, spellings: tuple[str, ...]) -> str | None:
-    """Programs spell one key as camera_matrix, cameraMatrix or Camera_Matrix."""
-    keys = {key.lower().replace("_", ""): key for key in document}
-    return next((keys[name] for name in spellings if name in keys), None)
+def _plain(key: str) -> str:
+    return key.lower().replace("_", "")
 
 
-def is_opencv(document: Fields) -> bool:
-    return _find(document, _MATRIX_KEYS) is not None
+def _find(fields: Fields, spellings: str, side: str = "") -> str | None:
+    pattern = f"(?:{spellings}){side}|{side}(?:{spellings})"
+    return next((key for key in fields if re.fullmatch(pattern, _plain(key))), None)
 
 
-def read_opencv(document: Fields, model: str | None) -> Lens:
-    matrix = numbers(document, _find(document, _MATRIX_KEYS) or "camera_matrix", 9)
+def cameras_in(fields: Fields, model: str | None) -> Cameras:
+    cameras: Cameras = {}
+    for key, value in fields.items():
+        found = re.fullmatch(f"({_SIDE})?(?:{_MATRIX})({_SIDE})?", _plain(key))
+        if not (found and isinstance(value, list | dict)):
+            continue
+        side = found[1] or found[2] or ""
+        # A key as short as K or M is no calibration unless its distortion is beside it.
+        if "matrix" in _plain(key) or _find(fields, _DISTORTION, side):
+            cameras.setdefault(side, partial(_read, fields, key, side, model))
+    return cameras
+
+
+def _read(fields: Fields, matrix_key: str, side: str, model: str | None) -> Lens:
+    matrix = numbers(fields, matrix_key, 9)
     if matrix[6:] != (0, 0, 1):
         raise LensError("the camera matrix's last row is not 0 0 1; it may be transposed")
-    distortion_key = _find(document, _DISTORTION_KEYS) or "distortion_coefficients"
-    distortion = numbers(document, distortion_key, 4, 5, 8, 12, 14)
+    distortion_key = _find(fields, _DISTORTION, side) or "distortion_coefficients"
+    distortion = numbers(fields, distortion_key, 4, 5, 8, 12, 14)
     shared: Fields = {
         "focal_px": (matrix[0], matrix[4]),
         "center_px": (matrix[2], matrix[5]),
         "skew_px": (matrix[1], 0.0),
         "distortion": distortion,
     }
-    sides = [_find(document, (f"image{side}", side)) for side in ("width", "height")]
-    if sides[0] and sides[1]:
-        shared["size_px"] = size({"size": [document[sides[0]], document[sides[1]]]}, "size")
-    elif size_key := _find(document, _SIZE_KEYS):
-        shared["size_px"] = size(document, size_key)
+    width, height = (_find(fields, f"image{n}") or _find(fields, n) for n in ("width", "height"))
+    if width and height:
+        shared["size_px"] = sides(fields, f"{width} {height}")
+    elif size_key := _find(fields, "imagesize|(?:camera)?resolution|dim"):
+        shared["size_px"] = size(fields, size_key)
 
-    if "xi" in document:
-        return Pinhole(xi=numbers(document, "xi", 1)[0], **shared)
-    if _model_of(document, len(distortion), model) == "pinhole":
+    # An omnidir file read without its xi would be quite another lens.
+    if xi_key := _find(fields, "xi", side) or _find(fields, "xi"):
+        return Pinhole(xi=numbers(fields, xi_key, 1)[0], **shared)
+    if _model_of(fields, len(distortion), model) == "pinhole":
         return Pinhole(**shared)
     if any(distortion[4:]):
         raise LensError(f"a fisheye has 4 coefficients, but {distortion_key} has {len(distortion)}")
     return Equidistant(**shared)
 
 
-def _model_of(document: Fields, coefficient_count: int, asked: str | None) -> str:
-    stated = word(document, "distortion_model")
-    if "fisheye_model" in document:
-        stated = "fisheye" if numbers(document, "fisheye_model", 1)[0] else "pinhole"
-    for name in filter(None, (stated, asked)):
-        if name not in _MODELS:
-            raise LensError(f"the model {name!r} is none of {', '.join(_MODELS)}")
-    if stated and asked and _MODELS[stated] != _MODELS[asked]:
-        raise LensError(f"the file says {stated}, not {asked}")
-    if not (stated or asked) and coefficient_count == 4:
+def _model_of(fields: Fields, coefficient_count: int, asked: str | None) -> str:
+    stated = [word(fields, "distortion_model")]
+    if "fisheye_model" in fields:
+        stated.append("fisheye" if numbers(fields, "fisheye_model", 1)[0] else "pinhole")
+    # "pinhole" there names only the projection, which a fisheye has too in Kalibr's terms.
+    if not any(stated) and word(fields, "camera_model") in MODELS.keys() - {"pinhole"}:
+        stated.append(word(fields, "camera_model"))
+    names = [name for name in (*stated, asked) if name]
+    for name in names:
+        if name not in MODELS:
+            raise LensError(f"the model {name!r} is none of {', '.join(MODELS)}")
+        if MODELS[name] != MODELS[names[0]]:
+            raise LensError(f"the file says {names[0]}, not {name}")
+    if not names and coefficient_count == 4:
         raise LensError(
             "four coefficients fit both of OpenCV's models, so pass --lens-model fisheye or pinhole"
         )
-    return _MODELS[stated or asked or "pinhole"]
+    return MODELS[names[0]] if names else "pinhole"

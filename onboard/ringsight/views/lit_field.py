@@ -8,7 +8,7 @@ import numpy as np
 
 from ringsight.arrays import Bools, Floats
 from ringsight.capture.frame import Frame
-from ringsight.geometry.lens import Lens, rays_at
+from ringsight.geometry.lens import Lens, ray_rings
 
 _RINGS = 180  # one a degree off axis
 _SAMPLES_A_RING = 96
@@ -26,12 +26,7 @@ _GLARE_FROM_DEG = 100
 class LitField:
     def __init__(self, lens: Lens) -> None:
         assert lens.size_px is not None
-        off_axis, around = np.meshgrid(
-            np.radians(np.arange(_RINGS) + 0.5),
-            np.linspace(0, 2 * np.pi, _SAMPLES_A_RING, endpoint=False),
-            indexing="ij",
-        )
-        pixels = lens.project(rays_at(off_axis, around))
+        pixels = lens.project(ray_rings(np.radians(np.arange(_RINGS) + 0.5), _SAMPLES_A_RING))
         shares = (pixels + 0.5) / lens.size_px
         self._on_sensor = ((shares > _BORDER_SHARE) & (shares < 1 - _BORDER_SHARE)).all(axis=-1)
         self._columns, self._rows = np.rint(pixels[self._on_sensor]).astype(np.intp).T

@@ -1,0 +1,161 @@
+"""Finds a chequered pattern by local evidence alone, so that bending does not matter.
+
+Saddle points are linked along edges, links are closed into squares, and squares that share a side
+are numbered outwards.
+"""
+
+from collections import defaultdict, deque
+from collections.abc import Iterator
+
+import cv2
+import numpy as np
+from scipy.spatial import cKDTree
+
+from ringsight.arrays import Floats, Image, Ints
+from ringsight_calibration.board import Board, Corners
+from ringsight_calibration.sampling import levels_at, smoothed
+
+Square = tuple[int, int, int, int]  # saddles, clockwise in the image
+
+_FIRST_SIDE_PX = 1400
+_LEAST_SIDE_PX = 280
+_MOST_SIDE_PX = 4200
+_MOST_CANDIDATES = 4000
+_CIRCLE = 3.5 * np.stack([f(np.arange(16) * np.pi / 8) for f in (np.cos, np.sin)], axis=-1)
+_LEAST_CONTRAST = 2.0  # grey levels, RMS around the circle
+_MOST_ASYMMETRY = 0.6
+_NEIGHBOURS = 24  # ChArUco's markers hold saddles of their own
+_MOST_CONTRAST_RATIO = 4
+_ALONG_EDGE = (0.35, 0.65, 0.5, 0.2, 0.8, 0.28, 0.72)
+_BESIDE_EDGE = 0.06  # of its length, which is inside a marker's margin
+_BULGES = (0, -0.06, 0.06)
+_MOST_SKEW = 0.6  # how far opposite sides may differ, as a share of their mean length
+_CLOCKWISE = np.array([(0, 0), (1, 0), (1, 1), (0, 1)])
+
+
+def find_lattice(gray: Image, board: Board) -> Corners | None:
+    """The largest pattern at any scale, to about a pixel."""
+    best = None
+    for scale in _scales(max(gray.shape)):
+        how = cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC
+        found = largest_lattice(cv2.resize(gray, None, fx=scale, fy=scale, interpolation=how))
+        if found and len(found) > len(best or ()):
+            best = Corners(found.grid, (found.pixels + 0.5) / scale - 0.5)
+        if best and len(best) >= 0.6 * board.count:  # the lens will lead to the rest
+            break
+    return best
+
+
+def _scales(side_px: int) -> list[float]:
+    first = 0.5 ** max(0, int(np.ceil(np.log2(side_px / _FIRST_SIDE_PX))))
+    others = [first * factor for factor in (0.5, 0.25, 2, 4)]
+    most = min(_MOST_SIDE_PX, max(side_px, 2 * _FIRST_SIDE_PX), 2 * side_px)
+    return [first, *(scale for scale in others if _LEAST_SIDE_PX <= scale * side_px <= most)]
+
+
+def largest_lattice(gray: Image) -> Corners | None:
+    picture = smoothed(gray, 1.2)
+    pixels, contrasts = _saddles(picture)
+    if len(pixels) < 4:
+        return None
+    squares = list(_squares(pixels, _links(picture, pixels, contrasts)))
+    places = max(_numbered(squares), key=len, default=None)
+    return Corners(np.array(list(places.values())), pixels[list(places)]) if places else None
+
+
+def _saddles(picture: Floats) -> tuple[Floats, Floats]:
+    """Points that look the same turned by half a turn, and the contrast around each."""
+    xx, xy, yy = (cv2.Sobel(picture, -1, *order) for order in ((2, 0), (1, 1), (0, 2)))
+    strength = xy * xy - xx * yy
+    is_peak = (strength == cv2.dilate(strength, np.ones((5, 5), np.uint8))) & (strength > 1)
+    peaks = np.flatnonzero(is_peak)
+    peaks = peaks[np.argsort(-strength.flat[peaks])[:_MOST_CANDIDATES]]
+    pixels = np.column_stack(np.unravel_index(peaks, picture.shape)[::-1]).astype(np.float64)
+
+    # One Newton step to where the slope vanishes. Sobel's second derivatives are 4 times the true.
+    x, y = (
+        2 * (levels_at(picture, pixels + e) - levels_at(picture, pixels - e)) for e in np.eye(2)
+    )
+    a, b, c = xx.flat[peaks], xy.flat[peaks], yy.flat[peaks]
+    pixels += (np.column_stack([c * x - b * y, a * y - b * x]).T / strength.flat[peaks]).T.clip(
+        -2, 2
+    )
+
+    circle = levels_at(picture, pixels[:, None] + _CIRCLE)
+    even, odd = circle[:, :8] + circle[:, 8:], circle[:, :8] - circle[:, 8:]
+    contrasts = even.std(axis=1) / 2
+    asymmetry = np.sqrt((odd**2).mean(axis=1)) / 2
+    kept = (contrasts > _LEAST_CONTRAST) & (asymmetry < _MOST_ASYMMETRY * contrasts)
+    pixels, contrasts = pixels[kept], contrasts[kept]
+    twins = cKDTree(pixels).query_pairs(3, output_type="ndarray")[:, 1]
+    return np.delete(pixels, twins, axis=0), np.delete(contrasts, twins)
+
+
+def _links(picture: Floats, pixels: Floats, contrasts: Floats) -> Ints:
+    """(N, 2): saddles joined by an edge that is dark on its right all the way."""
+    _, nearest = cKDTree(pixels).query(pixels, min(_NEIGHBOURS + 1, len(pixels)))
+    pairs = np.stack(np.broadcast_arrays(np.arange(len(pixels))[:, None], nearest), -1)[:, 1:]
+    pairs = np.unique(np.sort(pairs.reshape(-1, 2)), axis=0)
+    pairs = pairs[
+        contrasts[pairs].max(axis=1) < _MOST_CONTRAST_RATIO * contrasts[pairs].min(axis=1)
+    ]
+    links = []
+    for bulge in _BULGES:
+        rising = np.concatenate([pairs, pairs[:, ::-1]])
+        for along in _ALONG_EDGE:
+            start, end = pixels[rising.T]
+            right = (end - start)[:, ::-1] * (-1, 1)
+            middle = start + along * (end - start) + 4 * along * (1 - along) * bulge * right
+            right *= np.maximum(_BESIDE_EDGE, 1.5 / np.linalg.norm(right, axis=1, keepdims=True))
+            rise = levels_at(picture, middle - right) - levels_at(picture, middle + right)
+            ends = contrasts[rising]
+            rising = rising[(rise > 0.8 * ends.max(axis=1)) & (rise < 12 * ends.min(axis=1))]
+        links.append(rising)
+    return np.unique(np.concatenate(links), axis=0)
+
+
+def _squares(pixels: Floats, links: Ints) -> Iterator[Square]:
+    """Links run clockwise around a dark square and the other way around a light one."""
+    onward = defaultdict(list)
+    for start, end in links.tolist():
+        onward[start].append(end)
+    at = (pixels @ (1, 1j)).tolist()
+    for a, b in links.tolist():
+        for c, d in [(third, last) for third in onward[b] for last in onward[third]]:
+            if a > min(b, c, d) or a not in onward[d]:
+                continue
+            sides = [at[b] - at[a], at[c] - at[b], at[d] - at[c], at[a] - at[d]]
+            turns = [(sides[i] / sides[i - 1]) for i in range(4)]
+            sines = [turn.imag / abs(turn) for turn in turns]
+            if abs(sides[0] + sides[2]) > _MOST_SKEW * sum(map(abs, sides)) / 4:
+                continue
+            if min(sines) > 0.2:
+                yield a, b, c, d
+            elif max(sines) < -0.2:
+                yield d, c, b, a
+
+
+def _numbered(squares: list[Square]) -> Iterator[dict[int, tuple[int, int]]]:
+    """For each patch of adjoining squares, its saddles' columns and rows."""
+    by_side = defaultdict(list)
+    for square in squares:
+        for turn in range(4):
+            turned = square[turn:] + square[:turn]
+            by_side[turned[:2]].append(turned)
+    reached: set[int] = set()
+    for seed in squares:
+        if reached.issuperset(seed):
+            continue
+        places = dict(zip(seed, map(tuple, _CLOCKWISE.tolist()), strict=True))
+        holders = {place: saddle for saddle, place in places.items()}
+        open_sides = deque((seed[i], seed[i - 1]) for i in range(4))
+        while open_sides:
+            for a, b, c, d in by_side.pop(open_sides.popleft(), ()):
+                (ax, ay), (bx, by) = places[a], places[b]
+                new = {c: (bx + ay - by, by + bx - ax), d: (ax + ay - by, ay + bx - ax)}
+                if all(places.get(s, p) == p and holders.get(p, s) == s for s, p in new.items()):
+                    places |= new
+                    holders |= {place: saddle for saddle, place in new.items()}
+                    open_sides += [(c, b), (d, c), (a, d)]
+        reached.update(places)
+        yield places

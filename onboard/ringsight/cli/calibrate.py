@@ -1,0 +1,67 @@
+"""Make a lens file from views of a checkerboard or ChArUco board, or from a data sheet."""
+
+import argparse
+import json
+import logging
+import re
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+from ringsight.errors import ConfigError
+
+_log = logging.getLogger(__name__)
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("input", type=Path, metavar="IMAGES_OR_VIDEO", help="a folder or a file")
+    add = parser.add_mutually_exclusive_group(required=True).add_argument
+    add("--board", type=_board, metavar="COLSxROWS", help="the board's inner corners, such as 9x6")
+    add(
+        "--field-deg",
+        type=float,
+        nargs=2,
+        metavar=("LEAST", "MOST"),
+        help="with no board: the data sheet's angles off axis; 0 110 for a 220-degree fisheye",
+    )
+    add = parser.add_argument
+    add("-o", "--output", type=Path, required=True, metavar="LENS", help="the lens file to write")
+    add("--report", type=Path, metavar="F", help="the HTML page (beside LENS, as .report.html)")
+    add("--json", action="store_true", help="print one JSON object")
+
+
+def _board(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"\s*(\d{1,2})\s*[xX]\s*(\d{1,2})\s*", text)
+    columns, rows = map(int, match.groups()) if match else (0, 0)
+    if min(columns, rows) < 3 or max(columns, rows) < 4:
+        raise argparse.ArgumentTypeError("give the inner corners as COLSxROWS, from 4x3 to 99x99")
+    return columns, rows
+
+
+def run(options: argparse.Namespace) -> None:
+    if not (find_spec("scipy") and find_spec("matplotlib")):
+        raise ConfigError("scipy or matplotlib is missing; pip install 'ringsight[calibration]'")
+    from rich.console import Console
+    from rich.progress import Progress
+
+    from ringsight_calibration.board import Board
+    from ringsight_calibration.jobs import Job, from_boards, from_data_sheet
+
+    progress = Progress(
+        console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()
+    )
+    task = progress.add_task("calibrate", total=None)
+    job = Job(
+        options.input,
+        options.output,
+        options.report,
+        lambda done, total: progress.update(task, completed=done, total=total),
+    )
+    with progress:
+        if options.board:
+            outcome = from_boards(job, Board(*options.board))
+        else:
+            outcome = from_data_sheet(job, tuple(options.field_deg))
+    for advice in outcome.figures["advice"]:
+        _log.info("%s", advice)
+    print(json.dumps(outcome.figures) if options.json else "\n".join(outcome.lines))

@@ -1,0 +1,66 @@
+"""Describe a lens file, preview its views on an image, or convert it to Ringsight's format."""
+
+import argparse
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ringsight.cli.options import add_lens_choice, add_view_options
+from ringsight.errors import ConfigError
+
+if TYPE_CHECKING:
+    from ringsight.geometry.lens import Lens
+
+_NEED_AN_IMAGE = ("preview", "mount", "mirrored", "field_deg", "mask", "views")
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("lens", type=Path, metavar="FILE")
+    add_lens_choice(parser)
+    add("--json", action="store_true", help="print one JSON object")
+    add("-o", "--output", type=Path, metavar="LENS", help="write it as a Ringsight lens file")
+    group = parser.add_argument_group("on an image")
+    add = group.add_argument
+    add("--image", type=Path, metavar="INPUT", help="an image or video from this camera")
+    add("--preview", type=Path, metavar="F", help="a .jpg or .png of what the network would see")
+    add_view_options(group)
+
+
+def run(options: argparse.Namespace) -> None:
+    from ringsight.files import check_outputs
+    from ringsight.lensfiles.load import load_lens
+    from ringsight.lensfiles.native import write_native
+    from ringsight.lensfiles.summary import summary_lines, summary_of
+
+    if options.image:
+        lens, summary = _on_image(options)
+    else:
+        if given := [name for name in _NEED_AN_IMAGE if getattr(options, name)]:
+            raise ConfigError(f"--{given[0].replace('_', '-')} needs a picture; pass --image too")
+        check_outputs(filter(None, [options.output]), [options.lens])
+        lens = load_lens(options.lens, camera=options.lens_camera, model=options.lens_model)
+        summary = summary_of(lens)
+    if options.output:
+        write_native(options.output, lens, f"Converted from {options.lens.name!a}.")
+    print(json.dumps(summary) if options.json else "\n".join(summary_lines(summary)))
+
+
+def _on_image(options: argparse.Namespace) -> tuple["Lens", dict[str, Any]]:
+    from ringsight.capture.footage import open_footage
+    from ringsight.files import check_outputs
+    from ringsight.lensfiles.summary import summary_of
+    from ringsight.service.assembly import build_rig
+    from ringsight.service.config import CameraConfig, overridden
+    from ringsight.service.lens_preview import write_preview
+
+    footage = open_footage(options.image)
+    inputs = filter(None, [options.lens, options.mask, *footage.paths])
+    check_outputs(filter(None, [options.output, options.preview]), inputs)
+    rig = build_rig(overridden(CameraConfig(), vars(options)))
+    frame = next(iter(footage))
+    planner = rig.planner_for(frame)
+    if options.preview:
+        write_preview(options.preview, frame, planner)
+    assert planner.camera.lens is not None
+    return planner.camera.lens, summary_of(planner.camera.lens, planner.camera.lit_rad)

@@ -4,6 +4,7 @@ Saddle points are linked along edges, links are closed into squares, and squares
 are numbered outwards.
 """
 
+import cmath
 from collections import defaultdict, deque
 from collections.abc import Iterator
 
@@ -30,7 +31,8 @@ _ALONG_EDGE = (0.35, 0.65, 0.5, 0.2, 0.8, 0.28, 0.72)
 _BESIDE_EDGE = 0.06  # of its length, which is inside a marker's margin
 _BULGES = (0, -0.06, 0.06)
 _MOST_SKEW = 0.6  # how far opposite sides may differ, as a share of their mean length
-_CLOCKWISE = np.array([(0, 0), (1, 0), (1, 1), (0, 1)])
+_MOST_BEND_RAD = 0.5  # of a grid line, from one square to the next
+_CLOCKWISE = ((0, 0), (1, 0), (1, 1), (0, 1))
 
 
 def find_lattice(gray: Image, board: Board) -> Corners | None:
@@ -59,7 +61,7 @@ def largest_lattice(gray: Image) -> Corners | None:
     if len(pixels) < 4:
         return None
     squares = list(_squares(pixels, _links(picture, pixels, contrasts)))
-    places = max(_numbered(squares), key=len, default=None)
+    places = max(_numbered(pixels, _tightest(pixels, squares)), key=len, default=None)
     return Corners(np.array(list(places.values())), pixels[list(places)]) if places else None
 
 
@@ -135,27 +137,48 @@ def _squares(pixels: Floats, links: Ints) -> Iterator[Square]:
                 yield d, c, b, a
 
 
-def _numbered(squares: list[Square]) -> Iterator[dict[int, tuple[int, int]]]:
+def _tightest(pixels: Floats, squares: list[Square]) -> list[Square]:
+    """In a blur, a knight's move passes for an edge. Its squares are longer than the true ones."""
+    corners = pixels[np.array(squares, int).reshape(-1, 4)]
+    perimeters = np.linalg.norm(corners - np.roll(corners, 1, axis=1), axis=2).sum(axis=1)
+    taken: set[tuple[int, int]] = set()
+    kept = []
+    for index in np.argsort(perimeters):
+        sides = {turned[:2] for turned in _turns(squares[index])}
+        if taken.isdisjoint(sides):
+            taken |= sides
+            kept.append(squares[index])
+    return kept
+
+
+def _turns(square: Square) -> list[Square]:
+    a, b, c, d = square
+    return [(a, b, c, d), (b, c, d, a), (c, d, a, b), (d, a, b, c)]
+
+
+def _numbered(pixels: Floats, squares: list[Square]) -> Iterator[dict[int, tuple[int, int]]]:
     """For each patch of adjoining squares, its saddles' columns and rows."""
-    by_side = defaultdict(list)
-    for square in squares:
-        for turn in range(4):
-            turned = square[turn:] + square[:turn]
-            by_side[turned[:2]].append(turned)
+    at = (pixels @ (1, 1j)).tolist()
+    by_side = {turned[:2]: turned for square in squares for turned in _turns(square)}
     reached: set[int] = set()
     for seed in squares:
         if reached.issuperset(seed):
             continue
-        places = dict(zip(seed, map(tuple, _CLOCKWISE.tolist()), strict=True))
+        places = dict(zip(seed, _CLOCKWISE, strict=True))
         holders = {place: saddle for saddle, place in places.items()}
-        open_sides = deque((seed[i], seed[i - 1]) for i in range(4))
-        while open_sides:
-            for a, b, c, d in by_side.pop(open_sides.popleft(), ()):
-                (ax, ay), (bx, by) = places[a], places[b]
-                new = {c: (bx + ay - by, by + bx - ax), d: (ax + ay - by, ay + bx - ax)}
-                if all(places.get(s, p) == p and holders.get(p, s) == s for s, p in new.items()):
-                    places |= new
-                    holders |= {place: saddle for saddle, place in new.items()}
-                    open_sides += [(c, b), (d, c), (a, d)]
+        queue = deque(_turns(seed))
+        while queue:
+            b, a, behind_a, behind_b = queue.popleft()
+            if (a, b) not in by_side:
+                continue
+            _, _, c, d = by_side[a, b]
+            (ax, ay), (bx, by) = places[a], places[b]
+            new = {c: (bx + ay - by, by + bx - ax), d: (ax + ay - by, ay + bx - ax)}
+            bends = (at[c] - at[b]) / (at[b] - at[behind_b]), (at[d] - at[a]) / (at[a] - at[behind_a])
+            is_smooth = all(abs(cmath.phase(x)) < _MOST_BEND_RAD and 0.4 < abs(x) < 2.5 for x in bends)
+            if is_smooth and all(places.get(s, p) == p and holders.get(p, s) == s for s, p in new.items()):
+                places |= new
+                holders |= {place: saddle for saddle, place in new.items()}
+                queue += _turns(by_side.pop((a, b)))[1:]
         reached.update(places)
         yield places

@@ -62,7 +62,7 @@ def pose(off_axis_deg, around_deg, distance, tilt=(0.0, 0.0), spin=0.0):
     """The board's axes as columns, and its middle, in squares."""
     angle, around = np.radians([off_axis_deg, around_deg])
     axes = cv2.Rodrigues(angle * np.array([-np.sin(around), np.cos(around), 0]))[0]
-    turned = cv2.Rodrigues(np.array([*tilt, 0.0]))[0] @ cv2.Rodrigues(np.array([0, 0, spin]))[0]
+    turned = cv2.Rodrigues(np.array([*tilt, 0.0]))[0] @ cv2.Rodrigues(np.array([0.0, 0, spin]))[0]
     return axes @ turned, distance * axes[:, 2]
 
 
@@ -126,7 +126,7 @@ def write_views(folder: Path, lens: TrueLens, pattern: np.ndarray, count=16, see
 
 
 def ray_errors_deg(truth: TrueLens, lens, covered_deg) -> np.ndarray:
-    """At every eighth pixel between those angles, with no turn taken out; NaN if there is no ray."""
+    """At every eighth pixel between those angles, with no turn taken out; NaN for no ray."""
     pixels = truth.pixels[::8, ::8].astype(np.float64)
     rays = truth.rays(pixels)
     angles = np.degrees(np.arccos(rays[..., 2]))

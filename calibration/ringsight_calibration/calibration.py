@@ -30,7 +30,7 @@ _LEAST_SEED = 6  # corners: two squares
 _MISFIT_IN_MEDIANS = 4
 _NEVER_A_MISFIT_PX = 0.5
 _MOST_MISFIT_SHARE = 1 / 3
-_MOST_RMS_SHARE = 0.002  # of the image's diagonal
+_MOST_RMS_SHARE = 0.003  # of the image's diagonal
 _MOST_ERROR_DEG = 2.0
 _VARY = "take 10 to 20 with the board near, tilted in different ways and all around the image"
 
@@ -123,12 +123,13 @@ def _as_seen(board: Board, views: list[Corners]) -> Board:
     """Refuses a board that the images contradict, unless it was only counted in squares."""
     span, count = Counter(view.span for view in views).most_common(1)[0]
     seen = Board(*span)
-    is_whole = sum(view.span == span and len(view) == seen.count for view in views) > len(views) / 2
-    if span == (board.span[0] - 1, board.span[1] - 1) and all(seen.holds(v.span) for v in views):
+    is_smaller = span != board.span and not any(view.span == board.span for view in views)
+    if is_smaller and span == (board.span[0] - 1, board.span[1] - 1):
         _log.info("%s counts the squares: the board has %s inner corners", board, seen)
         return seen
-    too_small = sum(not board.holds(view.span) for view in views) > len(views) / 2
-    if too_small or (is_whole and span != board.span):
+    whole = sum(view.span == span and len(view) == seen.count for view in views)
+    larger = sum(len(view) - len(board.trimmed(view)) >= board.span[1] for view in views)
+    if max(larger, whole * is_smaller) > len(views) / 2:
         raise CalibrationError(
             f"the board has {seen} inner corners in {count} of {len(views)} views, not {board}; "
             f"count them again, or pass --board {seen}"

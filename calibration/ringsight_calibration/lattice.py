@@ -174,9 +174,16 @@ def _numbered(pixels: Floats, squares: list[Square]) -> Iterator[dict[int, tuple
             _, _, c, d = by_side[a, b]
             (ax, ay), (bx, by) = places[a], places[b]
             new = {c: (bx + ay - by, by + bx - ax), d: (ax + ay - by, ay + bx - ax)}
-            bends = (at[c] - at[b]) / (at[b] - at[behind_b]), (at[d] - at[a]) / (at[a] - at[behind_a])
-            is_smooth = all(abs(cmath.phase(x)) < _MOST_BEND_RAD and 0.4 < abs(x) < 2.5 for x in bends)
-            if is_smooth and all(places.get(s, p) == p and holders.get(p, s) == s for s, p in new.items()):
+            bends = (
+                (at[c] - at[b]) / (at[b] - at[behind_b]),
+                (at[d] - at[a]) / (at[a] - at[behind_a]),
+            )
+            is_smooth = all(
+                abs(cmath.phase(x)) < _MOST_BEND_RAD and 0.4 < abs(x) < 2.5 for x in bends
+            )
+            if is_smooth and all(
+                places.get(s, p) == p and holders.get(p, s) == s for s, p in new.items()
+            ):
                 places |= new
                 holders |= {place: saddle for saddle, place in new.items()}
                 queue += _turns(by_side.pop((a, b)))[1:]

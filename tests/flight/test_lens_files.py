@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from benchmarks.published_models import disagreement_px
 from ringsight import load_lens
 from ringsight.errors import LensError
 from ringsight.geometry.perspective import Pinhole
@@ -124,11 +125,11 @@ def test_windows_and_editors_change_nothing(loaded, text):
         (KALIBR.replace("160.0,", "", 1), "intrinsics has 3 values"),
         (KALIBR.replace("160.0", "-160"), "positive"),
         (KALIBR.replace("160.0", "nan"), "finite"),
-        (KALIBR.replace("equidistant", "fov"), "not supported"),
+        (KALIBR.replace("equidistant", "spline"), "not supported"),
         (OCAMCALIB[:200], "missing or incomplete"),
         (OCAMCALIB.replace("480.5", "480,5"), "line 11"),
         (OCAMCALIB.replace("5 -2.5e+02", "5 0"), "describe no lens"),
-        (RING.replace("lens: 1", "lens: 2"), "newer"),
+        (RING.replace("lens: 1", "lens: 3"), "newer"),
         (RING.replace("[100, 400]", "[400, 100]"), "inner radius"),
         (RING + "mirored: true", "mirored"),
     ],
@@ -140,20 +141,27 @@ def test_a_bad_file_is_named_with_its_cause(loaded, content, cause):
     assert "\n" not in str(raised.value)
 
 
-def test_published_files_load_and_invert(data):
-    paths = [
-        path
-        for kind in ("kalibr", "opencv", "ocamcalib")
-        for path in (data / "lens_files" / kind).iterdir()
-    ]
-    assert len(paths) >= 13
+def test_published_files_agree_with_their_formulas(data, loaded):
+    paths = sorted((data / "lens_files").glob("*/*"))
+    assert len(paths) >= 26
     for path in paths:
-        lens = load_lens(path)
-        if "fisheye_stereo_lib" in path.name:  # a bad fit, which folds close to its centre
+        if "fisheye_stereo_lib" in path.name:
+            with pytest.raises(LensError, match="folds the image"):
+                load_lens(path)
             continue
-        pixels = np.random.default_rng(0).uniform(-20, 20, (200, 2)) + lens.center_px
-        pixels[:, 0] += 300 if lens.field_deg else 100
-        assert np.abs(lens.project(lens.unproject(pixels)) - pixels).max() < 0.01, path
+        lens = load_lens(path)
+        worst_px, share_with_rays = disagreement_px(path, lens)
+        assert worst_px < 0.05, path
+        assert share_with_rays > 0.5, path
+        assert loaded("\ufeff" + path.read_text("utf-8").replace("\n", "\r\n") + "\r\n\r\n") == lens
+
+
+def test_only_a_wrong_inverse_polynomial_is_reported(data, caplog):
+    folders = [data / "lens_files" / name for name in ("ocamcalib", "camodocal")]
+    for path in (path for folder in folders for path in folder.iterdir()):
+        caplog.clear()
+        load_lens(path)
+        assert ("inverse polynomial" in caplog.text) == ("ring-camera-tools" in path.name), path
 
 
 def test_ocamcalib_agrees_with_a_published_inverse_polynomial(data):

@@ -8,7 +8,7 @@ from ringsight.geometry.lens import rays_at
 from ringsight.geometry.mounts import Mount
 from ringsight.geometry.panoramic import Cylinder, Panorama
 from ringsight.geometry.perspective import DoubleSphere, Pinhole
-from ringsight.geometry.radial import Equidistant, Ring, Scaramuzza
+from ringsight.geometry.radial import AnglePolynomial, Equidistant, FieldOfView, Ring, Scaramuzza
 from tests.support.scenes import MOUNTS, bearing
 
 K = np.array([[410.0, 0, 633], [0, 405, 481], [0, 0, 1]])
@@ -75,6 +75,10 @@ def test_round_trips_hold_to_125_degrees(seed):
         ),
         Pinhole(xi=1.2, distortion=tuple(wobble * [0.02, 0.001, 1e-3, 1e-3]), **AFFINE),
         DoubleSphere(xi=0.1 * wobble[0], alpha=0.55, skew_px=(2, -1), **AFFINE),
+        AnglePolynomial(
+            distortion=tuple(wobble * 1e-3), tangential=tuple(wobble[:2] * 2e-3), **AFFINE
+        ),
+        FieldOfView(w=1 + 0.1 * wobble[0], **AFFINE),
         Ring(radii_px=(0, 500), field_deg=(0, 126), center_px=(640, 480)),
     ]
     rays = random_rays(125, seed=seed)
@@ -123,3 +127,20 @@ def test_mounts_point_as_documented():
         assert_allclose(Mount(pitch_deg=pitch).body_from_camera.T, MOUNTS[name], atol=1e-12)
     assert_allclose(Mount(70, -25, 10).body_from_camera[:, 2], bearing(70, -25))
     assert_allclose(Mount(roll_deg=90).body_from_camera[:, 0], [0, 0, 1], atol=1e-12)
+
+
+def test_an_askew_lens_bends_its_plane_as_opencv_does():
+    rays, plain = random_rays(115), Equidistant(center_px=(0, 0))
+    plane = np.column_stack([plain.project(rays), np.ones(len(rays))])
+    expected, _ = cv2.projectPoints(
+        plane, np.zeros(3), np.zeros(3), K, np.array([0, 0, 2e-3, -1e-3])
+    )
+    lens = Equidistant(tangential=(2e-3, -1e-3), **AFFINE)
+    assert_allclose(lens.project(rays), expected.reshape(-1, 2), atol=1e-6)
+
+
+def test_a_lens_is_blind_outside_its_valid_region_at_any_scale():
+    lens = Equidistant(field_deg=(20, 120), valid_deg=(0, 95), size_px=(1280, 960), **AFFINE)
+    for one in (lens, lens.fitted_to((640, 480))):
+        assert np.isfinite(one.project(random_rays(95, 20))).all()
+        assert np.isnan(one.project(np.vstack([random_rays(19.9), random_rays(120, 95.1)]))).all()

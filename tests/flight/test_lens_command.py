@@ -1,0 +1,54 @@
+import json
+import subprocess
+import sys
+
+import cv2
+import numpy as np
+import pytest
+
+from ringsight import load_lens
+from tests.support.color_model import RED
+from tests.support.processes import assert_refused, ringsight
+from tests.support.scenes import KALIBR, bearing, fisheye
+
+
+@pytest.fixture
+def lens(tmp_path):
+    (tmp_path / "chain.yaml").write_text(KALIBR)
+    return tmp_path / "chain.yaml"
+
+
+def test_a_lens_is_described_and_converted(lens, tmp_path):
+    summary = json.loads(ringsight("lens", lens, "--json", "-o", tmp_path / "own.yaml").stdout)
+    assert (summary["model"], summary["size_px"]) == ("kannala_brandt", [600, 600])
+    assert summary["fov_deg"] == pytest.approx([np.degrees(600 / 160)] * 2, abs=0.2)
+    assert summary["seen_deg"] == pytest.approx([0, np.degrees(300 * 2**0.5 / 160)], abs=0.2)
+    assert load_lens(tmp_path / "own.yaml") == load_lens(lens)
+    assert "214.8 degrees across" in ringsight("lens", tmp_path / "own.yaml").stdout
+
+
+def test_the_preview_shows_the_views_of_the_lit_field(lens, tmp_path):
+    image, preview = tmp_path / "frame.png", tmp_path / "preview.png"
+    cv2.imwrite(str(image), fisheye([(bearing(60, -20), 8, RED)], lit_deg=(40, 100)))
+    done = ringsight(
+        "lens", lens, "--image", image, "--mount", "down", "--preview", preview, "--json"
+    )
+    assert json.loads(done.stdout)["seen_deg"] == pytest.approx([40, 100], abs=1)
+    is_red = (cv2.imread(str(preview)) == RED).all(axis=-1).astype(np.uint8)
+    assert cv2.connectedComponents(is_red)[0] - 1 == 2  # in the frame, and in its panorama
+
+
+def test_mistakes_are_refused_and_lose_nothing(lens, tmp_path):
+    assert_refused(ringsight("lens", lens, "-o", lens), "would overwrite")
+    assert_refused(ringsight("lens", lens, "--preview", tmp_path / "p.png"), "--image")
+    assert_refused(ringsight("lens", tmp_path / "absent.yaml"), "does not exist")
+    assert lens.read_text() == KALIBR
+
+
+def test_help_and_lenses_need_no_heavy_library(lens):
+    script = (
+        "import sys; from ringsight.cli.main import main; main(['lens', sys.argv[1]]);"
+        "print(sorted({'scipy', 'matplotlib', 'cv2', 'onnx'} & set(sys.modules)))"
+    )
+    done = subprocess.run([sys.executable, "-c", script, lens], capture_output=True, text=True)
+    assert done.stdout.splitlines()[-1] == "[]"

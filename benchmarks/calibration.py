@@ -153,7 +153,8 @@ def _real_boards(data: Path, scratch: Path) -> None:
         guess = np.array([[focal, 0, x], [0, focal, y], [0, 0, 1]])
         print(
             "| {name} | {views_used} of {views_total} | {corners} | {model} | {rms_px:.3f} | "
-            "{held_out_px:.3f} | {check:.3f} | {opencv} | {helped} | {wall_s:.1f} | {cpu_s:.1f} |".format(
+            "{held_out_px:.3f} | {check:.3f} | {opencv} | {helped} | "
+            "{wall_s:.1f} | {cpu_s:.1f} |".format(
                 name=name,
                 check=rms_on_opencv_corners(lens, views, board),
                 opencv=_opencv_fisheye(views, board, lens.size_px),

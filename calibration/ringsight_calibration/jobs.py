@@ -32,7 +32,9 @@ class Job:
 
     @property
     def report(self) -> Path:
-        return self.report_file or self.lens_file.parent / f"{self.lens_file.stem}.report.html"
+        is_device = self.lens_file.exists() and not self.lens_file.is_file()
+        folder = Path() if is_device else self.lens_file.parent
+        return self.report_file or folder / f"{self.lens_file.stem}.report.html"
 
     def open(self) -> Footage:
         footage = open_footage(self.footage)

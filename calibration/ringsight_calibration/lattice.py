@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 from scipy.spatial import cKDTree
 
 from ringsight.arrays import Floats, Image, Ints
@@ -31,6 +32,7 @@ _ALONG_EDGE = (0.35, 0.65, 0.5, 0.2, 0.8, 0.28, 0.72)
 _BESIDE_EDGE = 0.06  # of its length, which is inside a marker's margin
 _BULGES = (0, -0.06, 0.06)
 _MOST_SKEW = 0.6  # how far opposite sides may differ, as a share of their mean length
+_LEAST_SINE = 0.2  # of a square's angles
 _MOST_BEND_RAD = 0.5  # of a grid line, from one square to the next
 _CLOCKWISE = ((0, 0), (1, 0), (1, 1), (0, 1))
 
@@ -60,7 +62,7 @@ def largest_lattice(gray: Image) -> Corners | None:
     pixels, contrasts = _saddles(picture)
     if len(pixels) < 4:
         return None
-    squares = list(_squares(pixels, _links(picture, pixels, contrasts)))
+    squares = _squares(pixels, _links(picture, pixels, contrasts))
     places = max(_numbered(pixels, _tightest(pixels, squares)), key=len, default=None)
     return Corners(np.array(list(places.values())), pixels[list(places)]) if places else None
 
@@ -116,38 +118,42 @@ def _links(picture: Floats, pixels: Floats, contrasts: Floats) -> Ints:
     return np.unique(np.concatenate(links), axis=0)
 
 
-def _squares(pixels: Floats, links: Ints) -> Iterator[Square]:
-    """Links run clockwise around a dark square and the other way around a light one."""
-    onward = defaultdict(list)
+def _squares(pixels: Floats, links: Ints) -> Ints:
+    """(N, 4). Links run clockwise around a dark square and the other way around a light one."""
+    onward, inward = defaultdict(set), defaultdict(set)
     for start, end in links.tolist():
-        onward[start].append(end)
-    at = (pixels @ (1, 1j)).tolist()
-    for a, b in links.tolist():
-        for c, d in [(third, last) for third in onward[b] for last in onward[third]]:
-            if a > min(b, c, d) or a not in onward[d]:
-                continue
-            sides = [at[b] - at[a], at[c] - at[b], at[d] - at[c], at[a] - at[d]]
-            turns = [(sides[i] / sides[i - 1]) for i in range(4)]
-            sines = [turn.imag / abs(turn) for turn in turns]
-            if abs(sides[0] + sides[2]) > _MOST_SKEW * sum(map(abs, sides)) / 4:
-                continue
-            if min(sines) > 0.2:
-                yield a, b, c, d
-            elif max(sines) < -0.2:
-                yield d, c, b, a
+        onward[start].add(end)
+        inward[end].add(start)
+    loops = [
+        (a, b, c, d)
+        for a, b in links[links[:, 0] < links[:, 1]].tolist()
+        for c in onward[b]
+        if c > a
+        for d in onward[c] & inward[a]
+        if d > a
+    ]
+    squares = np.array(loops, int).reshape(-1, 4)
+    sides = _sides(pixels, squares)
+    sines = np.sin(np.angle(sides * np.roll(sides, 1, axis=1).conj()))
+    even = np.abs(sides[:, 0] + sides[:, 2]) < _MOST_SKEW * np.abs(sides).mean(axis=1)
+    dark, light = sines.min(axis=1) > _LEAST_SINE, sines.max(axis=1) < -_LEAST_SINE
+    return np.concatenate([squares[even & dark], squares[even & light, ::-1]])
 
 
-def _tightest(pixels: Floats, squares: list[Square]) -> list[Square]:
+def _sides(pixels: Floats, squares: Ints) -> NDArray[np.complex128]:
+    corners = pixels[squares] @ (1, 1j)
+    return np.asarray(np.roll(corners, -1, axis=1) - corners)
+
+
+def _tightest(pixels: Floats, squares: Ints) -> list[Square]:
     """In a blur, a knight's move passes for an edge. Its squares are longer than the true ones."""
-    corners = pixels[np.array(squares, int).reshape(-1, 4)]
-    perimeters = np.linalg.norm(corners - np.roll(corners, 1, axis=1), axis=2).sum(axis=1)
+    perimeters = np.abs(_sides(pixels, squares)).sum(axis=1)
     taken: set[tuple[int, int]] = set()
     kept = []
-    for index in np.argsort(perimeters):
-        sides = {turned[:2] for turned in _turns(squares[index])}
-        if taken.isdisjoint(sides):
+    for a, b, c, d in squares[np.argsort(perimeters)].tolist():
+        if taken.isdisjoint(sides := {(a, b), (b, c), (c, d), (d, a)}):
             taken |= sides
-            kept.append(squares[index])
+            kept.append((a, b, c, d))
     return kept
 
 

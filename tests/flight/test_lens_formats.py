@@ -52,7 +52,7 @@ def ros2(node, **values):
 def ini(distortion):
     return (
         "# oST version 5.0 parameters\n[image]\nwidth\n640\nheight\n480\n\n[narrow_stereo/left]\n"
-        f"camera matrix\n300 0 320\n0 310 240\n0 0 1\n\ndistortion\n"
+        "camera matrix\n300 0 320\n0 310 240\n0 0 1\n\ndistortion\n"
         + " ".join(map(str, distortion))
     )
 
@@ -237,3 +237,11 @@ def test_a_file_of_format_2_keeps_its_meaning(file):
     )
     rays = [[0, np.sin(1), np.cos(1)], [1, 0, 0]]
     assert_allclose(lens.project(rays), [[320, 240 + 121], [np.nan, np.nan]], atol=1e-3)
+
+
+def test_a_cut_copy_of_our_own_file_is_refused(tmp_path, file):
+    write_native(tmp_path / "own.yaml", FISHEYE, "")
+    text = (tmp_path / "own.yaml").read_text().rstrip()
+    for length in range(len(text)):
+        with pytest.raises(LensError):
+            load_lens(file(text[:length]))

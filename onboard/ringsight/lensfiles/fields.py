@@ -41,7 +41,7 @@ def parse_document(text: str) -> Fields:
 
 def _from_yaml(text: str) -> Any:
     # OpenCV writes its own directive, and reads tabs and a colon with no space after it.
-    text = re.sub(r"(?m)^%YAML.*$", "", text).expandtabs(4)
+    text = re.sub(r"(?m)^%YAML.*$", "", text).expandtabs(4).replace("\xa0", " ")
     text = re.sub(r"(?m)^( *[A-Za-z][\w.]*:)(?=\S)", r"\1 ", text)
     # BaseLoader ignores OpenCV's tags, and leaves "1e-05" for float() to read. An echoed ROS
     # topic repeats its message as further documents.
@@ -118,7 +118,7 @@ def scalars(fields: Fields, keys: str) -> tuple[float, ...]:
 
 def word(fields: Fields, key: str) -> str:
     value = fields.get(key)
-    return value.lower() if isinstance(value, str) else ""
+    return value.strip().lower() if isinstance(value, str) else ""
 
 
 def pair(fields: Fields, key: str) -> tuple[float, float]:

@@ -11,7 +11,8 @@ _LEADING = {"pinhole": (), "omni": ("xi",), "ds": ("xi", "alpha"), "eucm": ("alp
 
 
 def is_kalibr(fields: Fields) -> bool:
-    return "intrinsics" in fields and ("camera_model" in fields or "distortion_model" in fields)
+    """Two keys are enough, so that a damaged camera is refused and not passed over."""
+    return len(fields.keys() & {"camera_model", "intrinsics", "distortion_coeffs"}) >= 2
 
 
 def read_kalibr(fields: Fields) -> Lens:

@@ -67,16 +67,17 @@ def _cameras(text: str, model: str | None) -> Cameras:
     # Nesting that all cameras share, such as ros__parameters, is no part of their names.
     while all("/" in name for name in cameras) and len({n.split("/")[0] for n in cameras}) == 1:
         cameras = {name.partition("/")[2]: read for name, read in cameras.items()}
-    return {name.replace("/ros__parameters", ""): read for name, read in cameras.items()}
+    unnamed = "top" if len(cameras) > 1 else ""
+    return {name.replace("/ros__parameters", "") or unnamed: read for name, read in cameras.items()}
 
 
 def _cameras_in(fields: Fields, model: str | None) -> Cameras:
+    if cameras := opencv.cameras_in(fields, model):
+        return cameras
     for recognises, read in _READERS:
         if recognises(fields):
             return {"": partial(read, fields)}
-    return (
-        basalt.cameras_in(fields) or orbslam.cameras_in(fields) or opencv.cameras_in(fields, model)
-    )
+    return basalt.cameras_in(fields) or orbslam.cameras_in(fields)
 
 
 def _read(cameras: Cameras, camera: str | None) -> Lens:

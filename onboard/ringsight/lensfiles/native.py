@@ -76,6 +76,7 @@ def native_fields(lens: Lens) -> Fields:
 def write_native(path: Path, lens: Lens, remark: str) -> None:
     comments = "".join(f"# {line}\n" for line in remark.splitlines())
     fields = {VERSION_KEY: _VERSION} | native_fields(lens)
+    fields["center_px"] = fields.pop("center_px")  # needed and last, so a cut copy is refused
     text = yaml.safe_dump(fields, default_flow_style=None, sort_keys=False, width=200)
     with written_whole(path) as draft:
         draft.write_text(comments + text, encoding="utf-8")

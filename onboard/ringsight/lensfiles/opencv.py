@@ -79,8 +79,8 @@ def _model_of(fields: Fields, coefficient_count: int, asked: str | None) -> str:
     if "fisheye_model" in fields:
         stated.append("fisheye" if numbers(fields, "fisheye_model", 1)[0] else "pinhole")
     # "pinhole" there names only the projection, which a fisheye has too in Kalibr's terms.
-    if not any(stated) and word(fields, "camera_model") in MODELS.keys() - {"pinhole"}:
-        stated.append(word(fields, "camera_model"))
+    hints = {word(fields, "camera_model"), word(fields, "model")} & MODELS.keys() - {"pinhole"}
+    stated += [] if any(stated) else sorted(hints)
     names = [name for name in (*stated, asked) if name]
     for name in names:
         if name not in MODELS:

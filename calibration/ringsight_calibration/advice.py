@@ -19,16 +19,18 @@ _SECTORS = (
     "upper right",
 )
 _WIDE_GAP_DEG = 12
+_NOTABLE_LOSS_DEG = 3
 _LEAST_SECTOR_SHARE = 0.015
 _TILTED_DEG = 25
 _ENOUGH_TILTED = 3
 _ENOUGH_POSES = 10
 _OVERFITTED = 1.2  # held-out over fitted error
 _NOTABLE_ERROR_DEG = 0.5
+_POOR_RMS_SHARE = 0.0006  # of the image's diagonal
 
 
 def advice_for(calibration: Calibration) -> list[str]:
-    return [*_on_coverage(calibration), *_on_variety(calibration)]
+    return [*_on_quality(calibration), *_on_coverage(calibration)]
 
 
 def _on_coverage(calibration: Calibration) -> Iterator[str]:
@@ -40,7 +42,7 @@ def _on_coverage(calibration: Calibration) -> Iterator[str]:
         ("centre", "rim"),
         strict=True,
     ):
-        is_cut = abs(pictured - valid) > _WIDE_GAP_DEG / 4
+        is_cut = abs(pictured - valid) > _NOTABLE_LOSS_DEG
         if is_cut or abs(pictured - covered) > _WIDE_GAP_DEG:
             cut = f", so the lens is blind past {valid:.0f}" if is_cut else ""
             yield (
@@ -54,8 +56,13 @@ def _on_coverage(calibration: Calibration) -> Iterator[str]:
         yield f"Add views at the image's {', '.join(empty)}."
 
 
-def _on_variety(calibration: Calibration) -> Iterator[str]:
+def _on_quality(calibration: Calibration) -> Iterator[str]:
     fit, trust = calibration.chosen.fit, calibration.trust
+    if fit.rms_px > _POOR_RMS_SHARE * np.hypot(*usable(calibration.shots)[0].size_px):
+        yield (
+            f"The fit is poor, at {fit.rms_px:.1f} px, so rays may be further off than estimated: "
+            "use a flat board and one camera, without zoom or stabilisation."
+        )
     sight_lines = fit.bundle.sums(fit.bundle.in_camera(fit.poses))
     tilts_deg = 90 - np.abs(90 - np.degrees(angle_between(sight_lines, fit.poses[..., 2])))
     if (tilts_deg > _TILTED_DEG).sum() < _ENOUGH_TILTED:

@@ -78,7 +78,8 @@ def calibrate(shots: list[Shot], board: Board) -> Calibration:
     trust = assess(chosen, selection.rivals(trials), size_px)
     if not (error_deg := trust.total_error_deg) <= _MOST_ERROR_DEG:
         raise CalibrationError(
-            f"the views are too alike: rays could be {error_deg:.1f} degrees off; {_VARY}"
+            f"the views are too alike, or disagree: rays could be {error_deg:.1f} degrees off; "
+            f"check that the board is flat and its squares square, and {_VARY}"
         )
     pictured = pictured_deg(usable(shots), chosen.fit.lens, trust.covered_deg)
     return Calibration(shots, trials, chosen, trust, pictured)

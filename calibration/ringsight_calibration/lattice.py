@@ -28,6 +28,7 @@ _LEAST_CONTRAST = 2.0  # grey levels, RMS around the circle
 _MOST_ASYMMETRY = 0.6
 _NEIGHBOURS = 24  # ChArUco's markers hold saddles of their own
 _MOST_CONTRAST_RATIO = 4
+_RISE_IN_CONTRASTS = (0.8, 12)  # above that, the saddles are noise on some other edge
 _ALONG_EDGE = (0.35, 0.65, 0.5, 0.2, 0.8, 0.28, 0.72)
 _BESIDE_EDGE = 0.06  # of its length, which is inside a marker's margin
 _BULGES = (0, -0.06, 0.06)
@@ -81,9 +82,8 @@ def _saddles(picture: Floats) -> tuple[Floats, Floats]:
         2 * (levels_at(picture, pixels + e) - levels_at(picture, pixels - e)) for e in np.eye(2)
     )
     a, b, c = xx.flat[peaks], xy.flat[peaks], yy.flat[peaks]
-    pixels += (np.column_stack([c * x - b * y, a * y - b * x]).T / strength.flat[peaks]).T.clip(
-        -2, 2
-    )
+    steps = np.column_stack([c * x - b * y, a * y - b * x]) / strength.flat[peaks][:, None]
+    pixels += steps.clip(-2, 2)
 
     circle = levels_at(picture, pixels[:, None] + _CIRCLE)
     even, odd = circle[:, :8] + circle[:, 8:], circle[:, :8] - circle[:, 8:]
@@ -100,9 +100,8 @@ def _links(picture: Floats, pixels: Floats, contrasts: Floats) -> Ints:
     _, nearest = cKDTree(pixels).query(pixels, min(_NEIGHBOURS + 1, len(pixels)))
     pairs = np.stack(np.broadcast_arrays(np.arange(len(pixels))[:, None], nearest), -1)[:, 1:]
     pairs = np.unique(np.sort(pairs.reshape(-1, 2)), axis=0)
-    pairs = pairs[
-        contrasts[pairs].max(axis=1) < _MOST_CONTRAST_RATIO * contrasts[pairs].min(axis=1)
-    ]
+    ends = contrasts[pairs]
+    pairs = pairs[ends.max(axis=1) < _MOST_CONTRAST_RATIO * ends.min(axis=1)]
     links = []
     for bulge in _BULGES:
         rising = np.concatenate([pairs, pairs[:, ::-1]])
@@ -113,7 +112,8 @@ def _links(picture: Floats, pixels: Floats, contrasts: Floats) -> Ints:
             right *= np.maximum(_BESIDE_EDGE, 1.5 / np.linalg.norm(right, axis=1, keepdims=True))
             rise = levels_at(picture, middle - right) - levels_at(picture, middle + right)
             ends = contrasts[rising]
-            rising = rising[(rise > 0.8 * ends.max(axis=1)) & (rise < 12 * ends.min(axis=1))]
+            least, most = _RISE_IN_CONTRASTS
+            rising = rising[(rise > least * ends.max(axis=1)) & (rise < most * ends.min(axis=1))]
         links.append(rising)
     return np.unique(np.concatenate(links), axis=0)
 

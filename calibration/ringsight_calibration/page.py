@@ -12,7 +12,7 @@ _STYLE = """
 body { font: 16px/1.45 system-ui, sans-serif; max-width: 70em; margin: 2em auto; padding: 0 1em }
 img { max-width: 100% }
 figure { display: inline-block; margin: 0 1em 1em 0; vertical-align: top }
-figcaption { color: #555; font-size: 14px; width: 0; min-width: 100%; overflow-wrap: anywhere }
+figcaption { color: #555; font-size: 14px; overflow-wrap: anywhere }
 table { border-collapse: collapse }
 th, td { text-align: left; padding: .15em 1.5em .15em 0; border-bottom: 1px solid #ddd }
 pre { white-space: pre-wrap }
@@ -46,7 +46,8 @@ class Page:
     def picture(self, picture: Image, caption: str) -> None:
         jpeg = base64.b64encode(cv2.imencode(".jpg", picture)[1].tobytes()).decode()
         image = f'<img alt="" src="data:image/jpeg;base64,{jpeg}">'
-        self._parts.append(f"<figure>{image}{_tag('figcaption', caption)}</figure>")
+        figure = f'<figure style="max-width: {picture.shape[1]}px">'
+        self._parts.append(f"{figure}{image}{_tag('figcaption', caption)}</figure>")
 
     def encoded(self) -> bytes:
         return "\n".join(self._parts).encode(errors="replace")  # a file's name need not be UTF-8

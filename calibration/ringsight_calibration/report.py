@@ -64,7 +64,7 @@ def add_unfolded(page: Page, lens: Lens, gray: Image) -> None:
     page.picture(marked(frame, camera), "Degrees off axis. Green bounds the valid region.")
     page.picture(
         unfolded(frame, Planner(camera)),
-        f"The default views for mount = {mount}. `ringsight lens --preview` shows other mounts.",
+        f"The default views for the mount {mount!r}; ringsight lens --preview shows others.",
     )
 
 

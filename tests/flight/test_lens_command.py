@@ -7,6 +7,9 @@ import numpy as np
 import pytest
 
 from ringsight import load_lens
+from ringsight.capture.frame import Frame
+from ringsight.geometry.radial import Equidistant
+from ringsight.views.lit_field import LitField
 from tests.support.color_model import RED
 from tests.support.processes import assert_refused, ringsight
 from tests.support.scenes import KALIBR, bearing, fisheye
@@ -36,6 +39,15 @@ def test_the_preview_shows_the_views_of_the_lit_field(lens, tmp_path):
     assert json.loads(done.stdout)["seen_deg"] == pytest.approx([40, 100], abs=1)
     is_red = (cv2.imread(str(preview)) == RED).all(axis=-1).astype(np.uint8)
     assert cv2.connectedComponents(is_red)[0] - 1 == 2  # in the frame, and in its panorama
+
+
+def test_the_lit_field_ends_with_the_valid_region():
+    lens = Equidistant(
+        focal_px=160, center_px=(299.5, 299.5), size_px=(600, 600), valid_deg=(0, 90)
+    )
+    lit = LitField(lens)
+    lit.observe(Frame((fisheye([], lit_deg=(0, 100)),)))
+    assert lit.lit_rad == pytest.approx((0, np.pi / 2))
 
 
 def test_mistakes_are_refused_and_lose_nothing(lens, tmp_path):

@@ -140,7 +140,7 @@ def test_too_few_or_repeated_views_are_refused(small_shots):
 def test_boards_that_all_face_a_pinhole_squarely_leave_its_focal_length_open():
     lens = TrueLens(lambda r: np.arctan(r / 450), (0, 80), (640, 480), (319.5, 239.5))
     poses = [(np.eye(3), np.array([x, y, 20.0])) for x in (-5, 0, 5) for y in (-3, 3)]
-    with pytest.raises(CalibrationError, match="too alike: rays could be"):
+    with pytest.raises(CalibrationError, match="rays could be"):
         calibrate(shots_of(pictures_at(poses, lens)), NINE_BY_SIX)
 
 

@@ -31,12 +31,13 @@ class LitField:
         self._on_sensor = ((shares > _BORDER_SHARE) & (shares < 1 - _BORDER_SHARE)).all(axis=-1)
         self._columns, self._rows = np.rint(pixels[self._on_sensor]).astype(np.intp).T
         self._counts = self._on_sensor.sum(axis=1)
+        self._valid_deg = lens.valid_deg or (0, _RINGS)
         self._frames_seen = 0
         self._lit_deg: tuple[int, int] | None = None
 
     @property
     def lit_rad(self) -> tuple[float, float]:
-        low, high = np.radians(self._lit_deg or (0, _RINGS))
+        low, high = np.radians(np.clip(self._lit_deg or (0, _RINGS), *self._valid_deg))
         return float(low), float(high)
 
     def observe(self, frame: Frame) -> None:

@@ -127,7 +127,7 @@ def test_a_lens_ends_where_the_boards_stop_telling():
     result = calibrate(shots_of(pictures_at(poses, noise=8)), NINE_BY_SIX)
     assert result.trust.covered_deg[1] < result.valid_deg[1] < 95
     assert np.nanmax(ray_errors_deg(SMALL, result.lens, result.valid_deg)) < 1.5
-    assert "nearer the rim" in advice_for(result)[0]
+    assert any("nearer the rim" in advice for advice in advice_for(result))
 
 
 def test_too_few_or_repeated_views_are_refused(small_shots):

@@ -3,73 +3,87 @@
 import argparse
 import json
 import sys
-from contextlib import suppress
+import time
+from contextlib import closing, suppress
 from typing import TYPE_CHECKING
 
+from ringsight.cli.subscribing import add_subscriber_options
 from ringsight.errors import Unavailable
-from ringsight.wire.framing import DEFAULT_ENDPOINT, DETECTIONS_PREFIX, prefix_of
+from ringsight.wire.framing import (
+    DETECTIONS_PREFIX,
+    HEALTH_TOPIC,
+    SEGMENTS_PREFIX,
+    prefix_of,
+)
 
 if TYPE_CHECKING:
-    from ringsight.wire.results import Seen
+    from ringsight.wire.clocks import Clocks
 
 _SILENCE_MS = 2000
-_MOST_LISTED = 5
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
+    add_subscriber_options(parser)
     add = parser.add_argument
-    add("endpoint", nargs="?", default=DEFAULT_ENDPOINT, metavar="ENDPOINT", help="(%(default)s)")
     add("--camera", metavar="NAME", help="only this one")
+    add("--health", action="store_true", help="the service's health, in place of results")
     add("--json", action="store_true", help="JSON lines, as replay writes them")
-    add("--count", type=int, metavar="N", help="stop after N results")
-    add("--max-age", type=float, default=0.5, metavar="S", help="older is STALE (%(default)s)")
+    add("--count", type=int, metavar="N", help="stop after N messages")
 
 
 def run(options: argparse.Namespace) -> None:
-    import zmq
+    from ringsight.wire.clocks import Clocks
+    from ringsight.wire.describing import printable
+    from ringsight.wire.sockets import Link
 
-    from ringsight.wire import ringsight_pb2 as pb
-    from ringsight.wire.client import age_s, parse, subscribe
-    from ringsight.wire.results import Seen
-
-    topic = DETECTIONS_PREFIX + (options.camera or "")
-    prefix = prefix_of(topic) if options.camera else topic.encode()
+    prefixes = [
+        prefix_of(kind + options.camera) if options.camera else kind.encode()
+        for kind in (DETECTIONS_PREFIX, SEGMENTS_PREFIX)
+    ]
     shown = 0
     with (
         suppress(KeyboardInterrupt),
-        zmq.Context() as context,
-        subscribe(context, options.endpoint, prefix, newest_only=False) as socket,
+        closing(Link(options.endpoint, options.server_key, options.secret_key)) as link,
     ):
+        wanted = [prefix_of(HEALTH_TOPIC)] if options.health else prefixes
+        socket, clocks = link.subscribe(*wanted, newest_only=False), Clocks(link)
         while options.count is None or shown < options.count:
             if not socket.poll(_SILENCE_MS):
                 print(f"NO DATA from {options.endpoint}", file=sys.stderr)
                 continue
             try:
-                message = parse(socket.recv(), pb.DetectionList)
+                print(printable(_line(socket.recv(), clocks, options)), flush=True)
+                shown += 1
             except Unavailable as why:
                 print(why, file=sys.stderr)
-                continue
-            seen, age = Seen.from_message(message), age_s(message.header)
-            if options.json:
-                print(
-                    json.dumps(seen.as_json() | {"age_s": age, "replay": seen.replay}), flush=True
-                )
-            else:
-                print(_describe(seen, age, options.max_age), flush=True)
-            shown += 1
 
 
-def _describe(seen: "Seen", age_s: float | None, max_age_s: float) -> str:
-    parts = [
-        f"{seen.camera} #{seen.frame}",
-        "age unknown" if age_s is None else f"{age_s * 1e3:.0f} ms",
-    ]
-    parts += ["REPLAY"] * seen.replay + ["STALE"] * (age_s is not None and age_s > max_age_s)
-    parts.append(f"{len(seen.detections)} seen" if seen.status == "ok" else seen.status.upper())
-    for one in seen.detections[:_MOST_LISTED]:
-        where = "at {:.0f},{:.0f}".format(*one.center_px)
-        if one.bearing:
-            where = f"az {one.azimuth_deg:+.0f} el {one.elevation_deg:+.0f}"
-        parts.append(f"| {one.label} {one.score:.2f} {where}")
-    # Names come from files and the network: control characters must not reach the terminal.
-    return "".join(c if c.isprintable() else "?" for c in " ".join(parts))
+def _line(frame: bytes, clocks: "Clocks", options: argparse.Namespace) -> str:
+    from google.protobuf.json_format import MessageToDict
+
+    from ringsight.wire import ringsight_pb2 as pb
+    from ringsight.wire.describing import describe_health, describe_result
+    from ringsight.wire.lines import result_of
+    from ringsight.wire.sockets import parse
+
+    message: pb.Health | pb.LabelMap | pb.DetectionList
+    if options.health:
+        message = parse(frame, pb.Health)
+    elif frame.startswith(SEGMENTS_PREFIX.encode()):
+        message = parse(frame, pb.LabelMap)
+    else:
+        message = parse(frame, pb.DetectionList)
+    captured_ns = clocks.local_ns(message.header)
+    age_s = None if captured_ns is None else (time.monotonic_ns() - captured_ns) / 1e9
+    replay = message.header.origin != pb.ORIGIN_LIVE
+    marks = ["REPLAY"] * replay + ["STALE"] * (age_s is not None and age_s > options.max_age)
+    more = {"age_s": age_s, "replay": replay}
+    if isinstance(message, pb.Health):
+        if options.json:
+            return json.dumps(MessageToDict(message, preserving_proto_field_name=True) | more)
+        return " ".join([*marks, *describe_health(message)])
+    result = result_of(message, captured_ns)
+    if options.json:
+        return json.dumps(result.as_json() | more)
+    age = "age unknown" if age_s is None else f"{age_s * 1e3:.0f} ms"
+    return " ".join([f"{result.camera} #{result.frame}", age, *marks, *describe_result(result)])

@@ -13,7 +13,18 @@ from ringsight.arrays import Bools, Floats, Size
 from ringsight.geometry.outlines import rasterize, split_rings
 from ringsight.wire import ringsight_pb2 as pb
 
+ResultMessage = pb.DetectionList | pb.LabelMap
+
 _STATUS_NAMES = {value: name.removeprefix("STATUS_").lower() for name, value in pb.Status.items()}
+_TIME_SOURCE_NAMES = {value: name.split("_")[-1].lower() for name, value in pb.TimeSource.items()}
+
+
+def status_name(status: int) -> str:
+    return _STATUS_NAMES.get(status, "unknown")
+
+
+def time_source_name(source: int) -> str:
+    return _TIME_SOURCE_NAMES.get(source, "unknown")
 
 
 class Mask:
@@ -85,38 +96,63 @@ def _rounded(rings: list[Floats], digits: int) -> list[Any]:
     return [ring.astype(np.float64).round(digits).tolist() for ring in rings]
 
 
-@dataclass(frozen=True, slots=True)
-class Seen:
-    """What one camera saw in one frame."""
+@dataclass(frozen=True)
+class Stamp:
+    """Which frame a result is for, and whether it may be used."""
 
     camera: str
     frame: int
     status: str
     captured_ns: int
+    time_source: str
     run_id: str
     sequence: int
     replay: bool
     media_ns: int
-    image_size_px: Size
-    truncated: bool
-    detections: tuple[Detection, ...]
 
     @property
     def age_s(self) -> float:
         return (time.monotonic_ns() - self.captured_ns) / 1e9
 
+    @staticmethod
+    def fields_of(message: ResultMessage, captured_ns: int | None) -> dict[str, Any]:
+        """`captured_ns` replaces another machine's time."""
+        header = message.header
+        return {
+            "camera": message.camera,
+            "frame": message.frame,
+            "status": status_name(header.status),
+            "captured_ns": header.captured_ns if captured_ns is None else captured_ns,
+            "time_source": time_source_name(header.time_source),
+            "run_id": header.run_id,
+            "sequence": header.sequence,
+            "replay": header.origin != pb.ORIGIN_LIVE,
+            "media_ns": message.media_ns,
+        }
+
+    def as_json(self) -> dict[str, Any]:
+        """A replay's time is the file's own, so that two runs give the same lines."""
+        return {
+            "camera": self.camera,
+            "frame": self.frame,
+            "captured_ns": self.media_ns if self.replay else self.captured_ns,
+            "status": self.status,
+        }
+
+
+@dataclass(frozen=True)
+class Seen(Stamp):
+    """The objects that one camera saw in one frame."""
+
+    image_size_px: Size
+    truncated: bool
+    detections: tuple[Detection, ...]
+
     @classmethod
-    def from_message(cls, message: pb.DetectionList) -> Seen:
-        header, size_px = message.header, (message.image_width, message.image_height)
+    def from_message(cls, message: pb.DetectionList, captured_ns: int | None = None) -> Seen:
+        size_px = (message.image_width, message.image_height)
         return cls(
-            camera=message.camera,
-            frame=message.frame,
-            status=_STATUS_NAMES.get(header.status, "unknown"),
-            captured_ns=header.captured_ns,
-            run_id=header.run_id,
-            sequence=header.sequence,
-            replay=header.origin != pb.ORIGIN_LIVE,
-            media_ns=message.media_ns,
+            **cls.fields_of(message, captured_ns),
             image_size_px=size_px,
             truncated=message.truncated,
             detections=tuple(
@@ -135,12 +171,7 @@ class Seen:
         )
 
     def as_json(self) -> dict[str, Any]:
-        """A replay's time is the file's own, so that two runs give the same lines."""
-        return {
-            "camera": self.camera,
-            "frame": self.frame,
-            "captured_ns": self.media_ns if self.replay else self.captured_ns,
-            "status": self.status,
+        return super().as_json() | {
             "truncated": self.truncated,
             "detections": [detection.as_json() for detection in self.detections],
         }

@@ -21,6 +21,8 @@ _COMMANDS = (
     "watch",
     "view",
     "keys",
+    "lens",
+    "calibrate",
     "export",
     "train",
     "evaluate",

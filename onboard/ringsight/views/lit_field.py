@@ -8,7 +8,7 @@ import numpy as np
 
 from ringsight.arrays import Bools, Floats
 from ringsight.capture.frame import Frame
-from ringsight.geometry.lens import Lens, rays_at
+from ringsight.geometry.lens import Lens, ray_rings
 
 _RINGS = 180  # one a degree off axis
 _SAMPLES_A_RING = 96
@@ -26,22 +26,18 @@ _GLARE_FROM_DEG = 100
 class LitField:
     def __init__(self, lens: Lens) -> None:
         assert lens.size_px is not None
-        off_axis, around = np.meshgrid(
-            np.radians(np.arange(_RINGS) + 0.5),
-            np.linspace(0, 2 * np.pi, _SAMPLES_A_RING, endpoint=False),
-            indexing="ij",
-        )
-        pixels = lens.project(rays_at(off_axis, around))
+        pixels = lens.project(ray_rings(np.radians(np.arange(_RINGS) + 0.5), _SAMPLES_A_RING))
         shares = (pixels + 0.5) / lens.size_px
         self._on_sensor = ((shares > _BORDER_SHARE) & (shares < 1 - _BORDER_SHARE)).all(axis=-1)
         self._columns, self._rows = np.rint(pixels[self._on_sensor]).astype(np.intp).T
         self._counts = self._on_sensor.sum(axis=1)
+        self._valid_deg = lens.valid_deg or (0, _RINGS)
         self._frames_seen = 0
         self._lit_deg: tuple[int, int] | None = None
 
     @property
     def lit_rad(self) -> tuple[float, float]:
-        low, high = np.radians(self._lit_deg or (0, _RINGS))
+        low, high = np.radians(np.clip(self._lit_deg or (0, _RINGS), *self._valid_deg))
         return float(low), float(high)
 
     def observe(self, frame: Frame) -> None:

@@ -69,7 +69,7 @@ def churn() -> None:
             seen = Sightings(
                 directions.copy(), np.full(20, 0.02), np.zeros(20, int), np.zeros(20, bool)
             )
-            tracker.update(step / 25, 0.04, seen, nothing, steady=True)
+            tracker.update(step / 25, 0.04, seen, np.arange(20), nothing, steady=True)
         each_ms = 2000 * (time.process_time() - began_s) / CHURN_FRAMES
         print(f"after {step + 1} frames of churn: {len(tracker)} tracks, {each_ms:.3f} ms a frame")
 

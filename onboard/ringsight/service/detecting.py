@@ -58,7 +58,7 @@ class DetectingPipeline(Pipeline):
         fill_pose(message, pose)
         if result.status is Status.OK:
             found = result.detections, result.faint
-            placed = self._world.place(camera, self.layout.camera, frame.captured_ns, *found, pose)
+            placed = self._world.place(camera, self.layout, frame.captured_ns, *found, pose)
             fill_world(message, placed, pose)
             self.watch.lap("world")
         return message

@@ -27,6 +27,7 @@ _FIRST_GROWTH_PER_S, _GROWTH_NOISE = 1.0, 0.005
 _GATE, _FAINT_GATE = 16.0, 9.0  # squared standard deviations
 _SIZE_SPREAD, _MOST_SIZE_STEP = 0.3, 1.2  # natural logarithms
 _OTHER_CLASS_COST = 6.0
+_SENIORITY, _SENIOR_FRAMES = 1.5, 30  # a young track is more often a false start
 _CUT_FOR_S = 0.3
 _SIZE_JUMP = 16.0  # squared standard deviations: it was hidden, or merged with another
 
@@ -55,8 +56,7 @@ class Sightings:
 
 @dataclass(frozen=True, slots=True)
 class Tracked:
-    """For each sighting."""
-
+    rows: Ints  # the sightings that lead their groups
     ids: Ints
     frames: Ints  # in which it has been seen
     rates_rad_s: Floats  # (N, 3): how its direction moves
@@ -87,9 +87,12 @@ class Tracker:
         directions.spreads[:, 2] += _TURNING_RATE_RAD_S**2
 
     def update(
-        self, time_s: float, interval_s: float, seen: Sightings, faint: Sightings, *, steady: bool
+        self, time_s: float, interval_s: float, seen: Sightings, groups: Ints, faint: Sightings, *, steady: bool
     ) -> Tracked:
-        """`steady` says that the aircraft's own turning has been taken out of the directions."""
+        """Sightings in one group are one object, and a track follows the one that fits it best.
+
+        `steady` says that the aircraft's own turning has been taken out of the directions.
+        """
         waited_s = time_s - self._book["seen_s"]
         directions, sizes = self._predicted(waited_s, steady)
         memory_s = np.where(self._book["frames"] > 1, 1, _UNPROVEN_MEMORY_SHARE) * _MEMORY_S
@@ -97,7 +100,7 @@ class Tracker:
         free = np.abs(waited_s) <= memory_s
         alive = np.flatnonzero(free)
 
-        rows, found = self._match(directions, sizes, free, seen, _GATE)
+        rows, found = self._match(directions, sizes, free, seen, groups, _GATE)
         matched = seen.take(found)
         missing = _missing_rad(np.exp(sizes.values[rows, 0]), matched.radii_rad, matched.is_cut)
         directions.correct(rows, matched.directions, matched.variances + missing**2)
@@ -109,7 +112,7 @@ class Tracker:
         free[rows] = False
         faint = _apart_from(faint, seen)
         held, found_faint = self._match(
-            directions, sizes, free & (self._book["frames"] > 1), faint, _FAINT_GATE
+            directions, sizes, free & (self._book["frames"] > 1), faint, np.arange(len(faint)), _FAINT_GATE
         )
         faint = faint.take(found_faint)
         directions.correct(held, faint.directions, _FAINT_NOISE * faint.variances)
@@ -120,13 +123,16 @@ class Tracker:
         self._book["seen_s"][renewed] = time_s
 
         places = np.full(len(seen), -1)
-        places[found] = np.searchsorted(alive, rows)
-        new = np.flatnonzero(places < 0)
+        places[groups[found]] = np.searchsorted(alive, rows)
+        leaders = np.flatnonzero(groups == np.arange(len(seen)))
+        new = leaders[places[leaders] < 0]
         places[new] = len(alive) + np.arange(len(new))
         if len(new) or len(alive) < len(self._book):
             self._renew(alive, seen.take(new), time_s, steady)
+        places = places[leaders]
         book = self._book[places]
         return Tracked(
+            leaders,
             book["id"],
             book["frames"],
             self._directions.rates[places],
@@ -145,7 +151,7 @@ class Tracker:
         return _on_sphere(self._directions.after(seconds, noise)), sizes
 
     def _match(
-        self, directions: Filters, sizes: Filters, free: Bools, seen: Sightings, gate: float
+        self, directions: Filters, sizes: Filters, free: Bools, seen: Sightings, groups: Ints, gate: float
     ) -> tuple[Ints, Ints]:
         """Tracks and their sightings, the likeliest pairs first."""
         rows = np.flatnonzero(free)
@@ -164,16 +170,18 @@ class Tracker:
         squared, variances, tracks = squared[tracks, found], variances[tracks, found], rows[tracks]
         differs = self._book["class_id"][tracks] != seen.class_ids[found]
         costs = squared / variances + 2 * np.log(variances) + (steps / _SIZE_SPREAD) ** 2
+        costs -= _SENIORITY * np.log(np.minimum(self._book["frames"][tracks], _SENIOR_FRAMES))
         # A car that is now called a truck is where the car was; a person beside it is not.
         overlaps = (squared < seen.radii_rad[found] ** 2 / 2) & (steps < _SIZE_SPREAD)
         possible = np.flatnonzero((steps < _MOST_SIZE_STEP) & (overlaps | ~differs))
         order = possible[np.argsort((costs + _OTHER_CLASS_COST * differs)[possible])]
         pairs: dict[int, int] = {}
         taken = set()
-        for track, sighting in zip(tracks[order].tolist(), found[order].tolist(), strict=True):
-            if track not in pairs and sighting not in taken:
+        candidates = (one[order].tolist() for one in (tracks, found, groups[found]))
+        for track, sighting, group in zip(*candidates, strict=True):
+            if track not in pairs and group not in taken:
                 pairs[track] = sighting
-                taken.add(sighting)
+                taken.add(group)
         return np.array(list(pairs), np.intp), np.array(list(pairs.values()), np.intp)
 
     def _correct_sizes(self, sizes: Filters, rows: Ints, seen: Sightings, time_s: float) -> None:

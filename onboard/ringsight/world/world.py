@@ -6,15 +6,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ringsight.arrays import Bools, Floats
+from ringsight.arrays import Bools, Floats, Ints
 from ringsight.geometry.lens import normalized
 from ringsight.perception.detections import Detections, Faint
 from ringsight.telemetry.pose import Pose
 from ringsight.views.camera import Camera
+from ringsight.views.layout import Layout
 from ringsight.world.ground import Footing, find_footing
 from ringsight.world.tracker import Sightings, Tracked, Tracker
 
 _EDGE_PX, _EDGE_RAD = 2.0, math.radians(1.5)
+_NESTED, _MOST_REPEAT_RATIO = 0.8, 2.0
 _LEAST_RADIUS_RAD = 1e-4
 
 
@@ -53,12 +55,13 @@ class World:
     def place(
         self,
         name: str,
-        camera: Camera,
+        layout: Layout,
         captured_ns: int,
         found: Detections,
         faint: Faint,
         pose: Pose | None,
     ) -> InWorld:
+        camera, may_repeat = layout.camera, layout.is_raw
         sphere, time_s = found.on_sphere, captured_ns / 1e9
         pose = pose if camera.lens else None
         if not (self.tracks or pose):
@@ -73,8 +76,9 @@ class World:
             frame.follow(pose)
             interval_s, self._times_s[name] = time_s - self._times_s.get(name, time_s), time_s
             seen = _sightings(found, camera, frame.from_body, is_cut)
+            groups = _groups(found, seen) if may_repeat else np.arange(len(seen))
             dim = _faint_sightings(faint, camera, frame.from_body)
-            tracked = frame.tracker.update(time_s, interval_s, seen, dim, steady=frame.is_world)
+            tracked = frame.tracker.update(time_s, interval_s, seen, groups, dim, steady=frame.is_world)
             rates = tracked.rates_rad_s @ frame.from_body if camera.lens else None
         if pose and sphere:
             bearings_ned = sphere.bearings @ pose.ned_from_body.T
@@ -98,6 +102,22 @@ def _is_cut(found: Detections, camera: Camera) -> Bools:
         at_edge = (along > nearest) | (along < math.cos(high - _EDGE_RAD))
         is_cut |= np.logical_or.reduceat(at_edge, found.outlines_px.owner_starts())
     return is_cut
+
+
+def _groups(found: Detections, seen: Sightings) -> Ints:
+    """Each detection's best twin. Raw views keep both a person, and the person with a shadow."""
+    if not len(found):
+        return np.empty(0, np.intp)
+    boxes = found.boxes_xyxy
+    sides = np.minimum(boxes[:, None, 2:], boxes[:, 2:]) - np.maximum(boxes[:, None, :2], boxes[:, :2])
+    shared = sides[..., 0].clip(0) * sides[..., 1].clip(0)
+    areas, radii = shared.diagonal(), seen.radii_rad
+    nested = shared > _NESTED * np.minimum.outer(areas, areas)
+    alike = np.maximum.outer(radii, radii) < _MOST_REPEAT_RATIO * np.minimum.outer(radii, radii)
+    same = np.equal.outer(found.class_ids, found.class_ids)
+    twins = (nested & alike & same) | np.eye(len(found), dtype=bool)
+    leads = twins.argmax(axis=1) == np.arange(len(found))
+    return np.asarray(((twins & leads) | np.eye(len(found), dtype=bool)).argmax(axis=1))
 
 
 def _nominal_rays(pixels: Floats, camera: Camera) -> Floats:

@@ -67,7 +67,11 @@ def people_found(data: Path, detections: list[dict]) -> tuple[int, int]:
 
 
 def white_car_errors(line: dict) -> list[float]:
-    """The azimuth error of each vehicle reported on street_ring's big white car, in degrees.
+    return [error for error, _ in white_cars(line)]
+
+
+def white_cars(line: dict) -> list[tuple[float, dict]]:
+    """Each vehicle reported on street_ring's big white car, after its azimuth error in degrees.
 
     The car is 75 degrees long. Its neighbours' centres are 38 degrees or more from its own, or
     they are far away and tiny.
@@ -78,5 +82,21 @@ def white_car_errors(line: dict) -> list[float]:
         azimuth_deg = np.degrees(np.arctan2(one["bearing"][1], one["bearing"][0]))
         error = (azimuth_deg - truth_deg + 180) % 360 - 180
         if one["label"] in ("car", "truck", "bus") and abs(error) < 33:
-            errors.append(float(error))
+            errors.append((float(error), one))
     return errors
+
+
+def ids_of_the_person(data: Path, lines: list[dict]) -> list[int]:
+    """For each frame of drone_person, the best tracked "person" centred in the labelled box."""
+    boxes = np.loadtxt(data / "clips/drone_person.boxes.txt", delimiter=",")
+    found = []
+    for line, (x, y, width, height) in zip(lines, boxes, strict=True):
+        people = (
+            one for one in line["detections"] if one["label"] == "person" and "track_id" in one
+        )
+        found += [
+            one["track_id"]
+            for one in people
+            if x <= one["center_px"][0] <= x + width and y <= one["center_px"][1] <= y + height
+        ][:1]
+    return found

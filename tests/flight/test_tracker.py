@@ -24,7 +24,9 @@ def sightings(*objects):
 
 
 def follow(tracker, time_s, seen, faint=()):
-    return tracker.update(time_s, 0.05, sightings(*seen), np.arange(len(seen)), sightings(*faint), steady=True)
+    return tracker.update(
+        time_s, 0.05, sightings(*seen), np.arange(len(seen)), sightings(*faint), steady=True
+    )
 
 
 @pytest.fixture

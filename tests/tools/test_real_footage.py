@@ -3,7 +3,14 @@
 import pytest
 
 from benchmarks.coco import CocoVal50
-from benchmarks.data import HALL_IMAGE, HALL_LENS, people_found, white_car_errors
+from benchmarks.data import (
+    HALL_IMAGE,
+    HALL_LENS,
+    ids_of_the_person,
+    people_found,
+    white_car_errors,
+    white_cars,
+)
 from benchmarks.running import replay
 from ringsight.service.config import CameraConfig, DetectorConfig
 from ringsight_export.gpu_check import check_gpu
@@ -35,6 +42,13 @@ def test_the_white_car_once_in_every_frame(data, weights, stock_onnx, stock):
     assert len(lines) == 120
     for line in lines:
         assert white_car_errors(line) == pytest.approx([0], abs=3), line["frame"]
+    assert len({one["track_id"] for line in lines for _, one in white_cars(line)}) == 1
+
+
+def test_the_person_keeps_one_id(data, weights):
+    ids = ids_of_the_person(data, replay(data / "clips/drone_person.mp4", "--detector", weights))
+    assert (len(ids) > 120, ids[0]) == (True, ids[-1])
+    assert ids.count(ids[0]) >= 0.97 * len(ids)  # the network also calls his shadow a person
 
 
 def test_a_real_network_in_fp16_through_the_gpu_doubles(data, weights, fake_gpu, monkeypatch):

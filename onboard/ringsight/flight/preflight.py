@@ -201,6 +201,8 @@ def _telemetry(health: pb.TelemetryHealth) -> Finding:
     if not health.has_height:
         return "warn", f"{detail}, but no height, so no ground positions"
     return "pass", f"{detail}; TIMESYNC takes {health.round_trip_ms:.1f} ms"
+
+
 def _wait_for_start(service: Service) -> None:
     while service.is_starting and not (service.crash or any(w.is_lost for w in service.workers)):
         time.sleep(0.05)

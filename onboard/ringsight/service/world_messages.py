@@ -40,7 +40,9 @@ def fill_world(message: pb.DetectionList, placed: InWorld, pose: Pose | None) ->
         for one, bearing in zip(detections, placed.bearings_ned.tolist(), strict=True):
             one.bearing_ned.extend(bearing)
     if placed.tracked:
-        _fill_tracks([detections[row] for row in placed.tracked.rows.tolist()], placed, placed.tracked)
+        _fill_tracks(
+            [detections[row] for row in placed.tracked.rows.tolist()], placed, placed.tracked
+        )
     if placed.footing and pose:
         _fill_ground(detections, placed.footing, pose)
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from ringsight.arrays import Bools, Floats, Ints
 from ringsight.geometry.lens import normalized
+from ringsight.world.assignment import assign
 from ringsight.world.filters import Filters
 
 _MEMORY_S, _MEMORY_FRAMES = 1.0, 3  # how long a track outlives its object; whichever is longer
@@ -26,8 +27,9 @@ _FIRST_RATE_RAD_S, _TURNING_RATE_RAD_S = (
 _FIRST_GROWTH_PER_S, _GROWTH_NOISE = 1.0, 0.005
 _GATE, _FAINT_GATE = 16.0, 9.0  # squared standard deviations
 _SIZE_SPREAD, _MOST_SIZE_STEP = 0.3, 1.2  # natural logarithms
-_OTHER_CLASS_COST = 6.0
+_OTHER_CLASS_COST, _MOST_VOTES = 6.0, 10
 _SENIORITY, _SENIOR_FRAMES = 1.5, 30  # a young track is more often a false start
+_TURNING_NOISE = 0.25
 _CUT_FOR_S = 0.3
 _SIZE_JUMP = 16.0  # squared standard deviations: it was hidden, or merged with another
 
@@ -65,7 +67,14 @@ class Tracked:
 
 
 _BOOK = np.dtype(
-    [("id", "i8"), ("class_id", "i8"), ("frames", "i8"), ("seen_s", "f8"), ("whole_s", "f8")]
+    [
+        ("id", "i8"),
+        ("class_id", "i8"),
+        ("votes", "i8"),
+        ("frames", "i8"),
+        ("seen_s", "f8"),
+        ("whole_s", "f8"),
+    ]
 )
 
 
@@ -87,7 +96,14 @@ class Tracker:
         directions.spreads[:, 2] += _TURNING_RATE_RAD_S**2
 
     def update(
-        self, time_s: float, interval_s: float, seen: Sightings, groups: Ints, faint: Sightings, *, steady: bool
+        self,
+        time_s: float,
+        interval_s: float,
+        seen: Sightings,
+        groups: Ints,
+        faint: Sightings,
+        *,
+        steady: bool,
     ) -> Tracked:
         """Sightings in one group are one object, and a track follows the one that fits it best.
 
@@ -105,14 +121,19 @@ class Tracker:
         missing = _missing_rad(np.exp(sizes.values[rows, 0]), matched.radii_rad, matched.is_cut)
         directions.correct(rows, matched.directions, matched.variances + missing**2)
         self._correct_sizes(sizes, rows, matched, time_s)
-        self._book["class_id"][rows] = matched.class_ids
+        self._vote(rows, matched.class_ids)
         self._book["frames"][rows] += 1
 
         # As in ByteTrack, what scored too low to be reported still carries a known object on.
         free[rows] = False
         faint = _apart_from(faint, seen)
         held, found_faint = self._match(
-            directions, sizes, free & (self._book["frames"] > 1), faint, np.arange(len(faint)), _FAINT_GATE
+            directions,
+            sizes,
+            free & (self._book["frames"] > 1),
+            faint,
+            np.arange(len(faint)),
+            _FAINT_GATE,
         )
         faint = faint.take(found_faint)
         directions.correct(held, faint.directions, _FAINT_NOISE * faint.variances)
@@ -144,16 +165,22 @@ class Tracker:
         speeds = np.sqrt((self._directions.rates**2).sum(axis=1))
         radii = np.exp(self._sizes.values[:, 0])
         # What is near or passes quickly also changes its pace quickly.
-        noise = (0.1 + 0.5 * speeds + 2 * radii + (not steady)) ** 2
+        noise = (0.1 + 0.5 * speeds + 2 * radii + _TURNING_NOISE * (not steady)) ** 2
         growths = self._sizes.rates[:, 0]
         sizes = self._sizes.after(seconds, _GROWTH_NOISE + 0.1 * growths**4)
         sizes.rates[:, 0] /= np.maximum(1 - growths * seconds, 0.5)  # contact draws nearer
         return _on_sphere(self._directions.after(seconds, noise)), sizes
 
     def _match(
-        self, directions: Filters, sizes: Filters, free: Bools, seen: Sightings, groups: Ints, gate: float
+        self,
+        directions: Filters,
+        sizes: Filters,
+        free: Bools,
+        seen: Sightings,
+        groups: Ints,
+        gate: float,
     ) -> tuple[Ints, Ints]:
-        """Tracks and their sightings, the likeliest pairs first."""
+        """Tracks and their sightings."""
         rows = np.flatnonzero(free)
         if not (len(rows) and len(seen)):
             return rows[:0], rows[:0]
@@ -174,15 +201,16 @@ class Tracker:
         # A car that is now called a truck is where the car was; a person beside it is not.
         overlaps = (squared < seen.radii_rad[found] ** 2 / 2) & (steps < _SIZE_SPREAD)
         possible = np.flatnonzero((steps < _MOST_SIZE_STEP) & (overlaps | ~differs))
-        order = possible[np.argsort((costs + _OTHER_CLASS_COST * differs)[possible])]
-        pairs: dict[int, int] = {}
-        taken = set()
-        candidates = (one[order].tolist() for one in (tracks, found, groups[found]))
-        for track, sighting, group in zip(*candidates, strict=True):
-            if track not in pairs and group not in taken:
-                pairs[track] = sighting
-                taken.add(group)
-        return np.array(list(pairs), np.intp), np.array(list(pairs.values()), np.intp)
+        costs = (costs + _OTHER_CLASS_COST * differs)[possible]
+        chosen = possible[assign(tracks[possible], groups[found[possible]], costs)]
+        return tracks[chosen], found[chosen]
+
+    def _vote(self, rows: Ints, class_ids: Ints) -> None:
+        """A track keeps its class until another has mostly been seen."""
+        book = self._book
+        votes = book["votes"][rows] + np.where(book["class_id"][rows] == class_ids, 1, -1)
+        book["class_id"][rows[votes <= 0]] = class_ids[votes <= 0]
+        book["votes"][rows] = votes.clip(1, _MOST_VOTES)
 
     def _correct_sizes(self, sizes: Filters, rows: Ints, seen: Sightings, time_s: float) -> None:
         """An object that comes into view grows too, so then its growth is learnt anew."""
@@ -197,7 +225,9 @@ class Tracker:
 
     def _renew(self, alive: Ints, new: Sightings, time_s: float, steady: bool) -> None:
         kinds = zip(new.class_ids.tolist(), np.where(new.is_cut, -np.inf, time_s), strict=True)
-        entries = [(next(self._ids), class_id, 1, time_s, whole_s) for class_id, whole_s in kinds]
+        entries = [
+            (next(self._ids), class_id, 1, 1, time_s, whole_s) for class_id, whole_s in kinds
+        ]
         self._book = np.concatenate([self._book[alive], np.array(entries, _BOOK)])
         rate = _FIRST_RATE_RAD_S if steady else _TURNING_RATE_RAD_S
         started = Filters.started(new.directions, new.variances, rate**2)

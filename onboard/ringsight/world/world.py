@@ -78,7 +78,9 @@ class World:
             seen = _sightings(found, camera, frame.from_body, is_cut)
             groups = _groups(found, seen) if may_repeat else np.arange(len(seen))
             dim = _faint_sightings(faint, camera, frame.from_body)
-            tracked = frame.tracker.update(time_s, interval_s, seen, groups, dim, steady=frame.is_world)
+            tracked = frame.tracker.update(
+                time_s, interval_s, seen, groups, dim, steady=frame.is_world
+            )
             rates = tracked.rates_rad_s @ frame.from_body if camera.lens else None
         if pose and sphere:
             bearings_ned = sphere.bearings @ pose.ned_from_body.T
@@ -109,7 +111,9 @@ def _groups(found: Detections, seen: Sightings) -> Ints:
     if not len(found):
         return np.empty(0, np.intp)
     boxes = found.boxes_xyxy
-    sides = np.minimum(boxes[:, None, 2:], boxes[:, 2:]) - np.maximum(boxes[:, None, :2], boxes[:, :2])
+    sides = np.minimum(boxes[:, None, 2:], boxes[:, 2:]) - np.maximum(
+        boxes[:, None, :2], boxes[:, :2]
+    )
     shared = sides[..., 0].clip(0) * sides[..., 1].clip(0)
     areas, radii = shared.diagonal(), seen.radii_rad
     nested = shared > _NESTED * np.minimum.outer(areas, areas)

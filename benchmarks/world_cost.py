@@ -17,7 +17,8 @@ from ringsight.service.assembly import build_rig
 from ringsight.service.config import CameraConfig, DetectorConfig
 from ringsight.service.detecting import Detecting
 from ringsight.telemetry.pose import NO_POSES, Pose
-from ringsight.world.tracker import Sightings, Tracker
+from ringsight.world.sightings import Sightings
+from ringsight.world.tracker import Tracker
 from tests.support.color_model import write_color_model
 from tests.support.scenes import KALIBR
 

@@ -72,6 +72,7 @@ def test_a_label_map_that_contradicts_itself_is_refused(told):
         {"cells": zlib.compress(CELLS.tobytes())[:-3]},
         {"labels": ["sky"], "class_shares": [1]},
         {"class_shares": []},
+        {"grid_from_body": [1, 0]},
         {"grid": GRID | {"azimuth_step_deg": 0}},
         {"grid": GRID | {"elevation_deg": np.nan}},
     ):
@@ -79,10 +80,14 @@ def test_a_label_map_that_contradicts_itself_is_refused(told):
         told("segments", label_map(**changes).SerializeToString(), "incompatible")
 
 
-def test_labels_are_those_that_python_finds(told):
-    client = told("segments", label_map().SerializeToString(), "ok")
-    python, random = LabelMap.from_message(label_map()), np.random.default_rng(1)
-    edges = [(180, -1), (-180, -1), (3, -90), (3, 0), (3, 0.1), (np.nan, -5), (3, np.inf)]
+@pytest.mark.parametrize("turn", [[], [0.8, 0, 0.6, 0, 1, 0, -0.6, 0, 0.8]])
+def test_labels_are_those_that_python_finds(told, turn):
+    message = label_map(grid_from_body=turn)
+    client = told("segments", message.SerializeToString(), "ok")
+    python, random = LabelMap.from_message(message), np.random.default_rng(1)
+    edges = [(180, -1), (-180, -1), (3, -90), (3, 0), (3, 0.1), (np.nan, -5), (3, np.inf)] * (
+        not turn
+    )
     for angles in [*edges, *random.uniform((-720, -100), (720, 10), (100, 2))]:
         assert client.label("at", *angles) == python.label_at(*angles), angles
     for vector in [(0, 0, 0), (0, 0, 1), (np.inf, 0, 1), *random.normal(size=(100, 3))]:

@@ -1,7 +1,10 @@
 """`ringsight check` and `ringsight bench`."""
 
 import json
+import os
 import socket
+import subprocess
+import sys
 
 import pytest
 
@@ -87,3 +90,16 @@ def test_bench_times_each_stage_with_and_without_a_camera(tmp_path, detector, be
     assert filmed["runs"] / filmed["rate_hz"] == pytest.approx(0.3, abs=0.15)
     done = ringsight("bench", "--seconds", 0.1)
     assert ("only unfolding" in done.stderr, "\nunfold " in done.stdout) == (True, True)
+
+
+def test_a_network_that_hangs_fails_the_check(tmp_path, detector, belly):
+    faults = tmp_path / "faults.json"
+    faults.write_text('{"hang_after": 4}')
+    config = write_config(
+        tmp_path, detector=detector, cameras__a=belly, publish={"endpoint": free_endpoint()}
+    )
+    arguments = [sys.executable, "-m", "tests.support.faulty", "check", config, "--seconds", "1"]
+    done = subprocess.run(
+        arguments, capture_output=True, text=True, env=os.environ | {"FAULTS": str(faults)}
+    )
+    assert (done.returncode, "the detector hangs" in done.stdout) == (1, True)

@@ -8,7 +8,8 @@ import pytest
 
 from ringsight.geometry.lens import normalized
 from ringsight.world.ground import find_footing, on_earth
-from ringsight.world.tracker import Sightings, Tracker
+from ringsight.world.sightings import Sightings
+from ringsight.world.tracker import Tracker
 from tests.support.scenes import bearing
 
 

@@ -3,9 +3,10 @@
 The file is JSON: `slow_s` and `slow_segmenter_s` lengthen each inference, `crash` makes it raise,
 `slow_start_s` delays an engine's opening, `stuck` is a video whose reading blocks, `step_s`
 moves the wall clock, and `impatient` shortens the waits after which something is hung.
-`jitter_s` adds a random time to each inference.
+`jitter_s` adds a random time to each inference, and `hang_after` so many, one never ends.
 """
 
+import itertools
 import json
 import os
 import random
@@ -25,12 +26,13 @@ def _fault(name):
 
 def _install():
     run, open_engine, frames = OrtEngine.run, OrtEngine.__init__, looped.VideoFile.frames
-    wall_ns = time.time_ns
+    wall_ns, runs = time.time_ns, itertools.count()
 
     def faulty_run(self):
         is_segmenter = len(self.outputs) > 2
         done_s = time.monotonic() + _fault("slow_segmenter_s" if is_segmenter else "slow_s")
         done_s += random.uniform(0, _fault("jitter_s"))
+        done_s += 3600 * (0 < _fault("hang_after") < next(runs))
         run(self)
         if _fault("crash"):
             raise RuntimeError("the GPU fell off the bus")

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <stdexcept>
+#include <tuple>
 #include <utility>
 
 #include "ringsight/unavailable.hpp"
@@ -49,9 +50,18 @@ Segments::Segments(LabelMap message)
   require_of_map(message_.class_shares_size() == classes, "its shares do not match its classes");
   require_of_map(!message_.has_grid() || has_directions(message_.grid()),
                  "its grid has no directions");
+  require_of_map(message_.grid_from_body().empty() || message_.grid_from_body_size() == 9,
+                 "its grid's turn is no matrix");
 }
 
 Segments::Label Segments::label_at(double azimuth_deg, double elevation_deg) const {
+  if (message_.grid_from_body().empty()) return label_on_grid(azimuth_deg, elevation_deg);
+  const double around = azimuth_deg / kDegreesPerRadian, up = elevation_deg / kDegreesPerRadian;
+  return label_toward(std::cos(up) * std::cos(around), std::cos(up) * std::sin(around),
+                      -std::sin(up));
+}
+
+Segments::Label Segments::label_on_grid(double azimuth_deg, double elevation_deg) const {
   if (!message_.has_grid()) throw std::logic_error("this camera has no lens; use label_at_pixel");
   const DirectionGrid& grid = message_.grid();
   double turn_deg = std::fmod(azimuth_deg - grid.azimuth_deg() + grid.azimuth_step_deg() / 2, 360);
@@ -61,10 +71,16 @@ Segments::Label Segments::label_at(double azimuth_deg, double elevation_deg) con
 }
 
 Segments::Label Segments::label_toward(double forward, double right, double down) const {
+  if (const auto& turn = message_.grid_from_body(); !turn.empty()) {
+    const auto row = [&](int at) {
+      return turn[at] * forward + turn[at + 1] * right + turn[at + 2] * down;
+    };
+    std::tie(forward, right, down) = std::make_tuple(row(0), row(3), row(6));
+  }
   const double level = std::hypot(forward, right), length = std::hypot(level, down);
   const bool is_direction = std::isfinite(length) && length > 0;
-  return label_at(std::atan2(right, forward) * kDegreesPerRadian,
-                  is_direction ? std::atan2(-down, level) * kDegreesPerRadian : std::nan(""));
+  return label_on_grid(std::atan2(right, forward) * kDegreesPerRadian,
+                       is_direction ? std::atan2(-down, level) * kDegreesPerRadian : std::nan(""));
 }
 
 Segments::Label Segments::label_at_pixel(double x, double y) const {

@@ -3,64 +3,26 @@
 import os
 import shutil
 import tempfile
-import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
-from dataclasses import dataclass
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
 
 from ringsight.capture.source import Kind, Source
 from ringsight.capture.v4l2_modes import choose_mode, list_modes, opened, summary
-from ringsight.errors import ConfigError, RingsightError, first_line
+from ringsight.errors import ConfigError, first_line
 from ringsight.files import cache_folder
-from ringsight.flight.bench import made_up_frame
-from ringsight.flight.service import Service
+from ringsight.flight.findings import Finding, Row, Verdict, tried
 from ringsight.flight.telemetry import build_link
+from ringsight.flight.trial import engines_without_a_camera, run_trial
 from ringsight.recording.folder import all_parts
 from ringsight.service.analyses import load_analyses
 from ringsight.service.analysis import Analysis
 from ringsight.service.assembly import build_rig, build_source
-from ringsight.service.config import CameraConfig, Config, PublishConfig, RecordConfig, load_config
+from ringsight.service.config import CameraConfig, PublishConfig, RecordConfig, load_config
 from ringsight.telemetry.pose import NO_POSES
-from ringsight.views.rig import Rig
-from ringsight.wire import ringsight_pb2 as pb
 from ringsight.wire.publisher import Publisher
-from ringsight.wire.results import status_name, time_source_name
 
-if TYPE_CHECKING:
-    from ringsight.telemetry.link import TelemetryLink
-
-Verdict = Literal["pass", "warn", "FAIL"]
-Finding = tuple[Verdict, str]
-
-_CLIENT_DEFAULT_AGE_S = 0.15
 _LEAST_FREE_MB = 100
-_LEAST_ATTITUDE_HZ = 25
-_HUNG_S = 3.0
-_REMEDIES = {
-    pb.STATUS_BLIND: "; uncover the lens, and check the exposure",
-    pb.STATUS_FROZEN: "; power-cycle it, or for a simulator set detect_frozen = false",
-    pb.STATUS_DAMAGED: "; lower the bit rate, or use TCP",
-    pb.STATUS_INFERENCE_FAILED: '; try precision = "fp32"',
-}
-
-
-@dataclass(frozen=True)
-class Row:
-    subject: str
-    verdict: Verdict
-    detail: str
-
-
-def _tried(subject: str, attempt: Callable[[], Finding]) -> Row:
-    try:
-        return Row(subject, *attempt())
-    except RingsightError as error:
-        return Row(subject, "FAIL", str(error))
-    except OSError as error:
-        return Row(subject, "FAIL", f"{error}; check the path and this user's permissions")
 
 
 def preflight(path: Path, seconds: float, max_age_s: float) -> Iterator[Row]:
@@ -71,10 +33,10 @@ def preflight(path: Path, seconds: float, max_age_s: float) -> Iterator[Row]:
         yield Row("config", "FAIL", str(error))
         return
     yield Row("config", "pass", f"{path}: {', '.join(config.cameras)}")
-    yield _tried("publishing", partial(_publishing, config.publish))
-    yield _tried("cache", _cache)
+    yield tried("publishing", partial(_publishing, config.publish))
+    yield tried("cache", _cache)
     if config.record:
-        yield _tried("recording", partial(_recording, config.record))
+        yield tried("recording", partial(_recording, config.record))
 
     try:
         link = build_link(config.telemetry)
@@ -87,17 +49,17 @@ def preflight(path: Path, seconds: float, max_age_s: float) -> Iterator[Row]:
         analyses.extend(load_analyses(config, link or NO_POSES))
         return "pass", f"the {' and the '.join(one.name for one in analyses)} can be read"
 
-    yield _tried("models", load)
+    yield tried("models", load)
     usable = {}
     for name, camera in config.cameras.items():
-        yield (row := _tried(f"{name}: set-up", partial(_set_up, name, camera)))
+        yield (row := tried(f"{name}: set-up", partial(_set_up, name, camera)))
         if row.verdict != "FAIL":
             usable[name] = camera
     if analyses and usable:
         trial = config.model_copy(update={"cameras": usable, "record": None})
-        yield from _trial(trial, analyses, link, seconds, max_age_s)
+        yield from run_trial(trial, analyses, link, seconds, max_age_s)
     elif analyses:
-        yield from _engines_without_a_camera(analyses)
+        yield from engines_without_a_camera(analyses)
 
 
 def _publishing(config: PublishConfig) -> Finding:
@@ -153,104 +115,3 @@ def _describe_source(source: Source) -> str:
     with opened(source) as device:
         modes = list_modes(device, source)
         return f"{source} as {choose_mode(modes, source)}, of {summary(modes)}"
-
-
-def _trial(
-    config: Config,
-    analyses: Sequence[Analysis],
-    link: "TelemetryLink | None",
-    seconds: float,
-    max_age_s: float,
-) -> Iterator[Row]:
-    """The real service, where no subscriber can take it for a flight."""
-    with closing(Publisher("inproc://preflight", replay=True)) as publisher:
-        service = Service(config, analyses, publisher, link)
-        service.start()
-        try:
-            _wait_for_start(service)
-            time.sleep(seconds)
-            _wait_for_start(service)  # of a camera that came late
-            health, hung = service.health(), _hung(service, max_age_s)
-        finally:
-            service.stop()
-    if service.crash or hung:
-        yield Row("inference", "FAIL", first_line(service.crash) if service.crash else hung)
-        return
-    if link:
-        yield Row("telemetry", *_telemetry(health.telemetry))
-    for camera in health.cameras:
-        yield Row(f"{camera.name}: frames", *_frames(camera))
-        for network in camera.networks:
-            if network.latencies:
-                yield Row(f"{camera.name}: {network.name}", *_latency(network, max_age_s))
-    if not any(camera.frames for camera in health.cameras):
-        yield from _engines_without_a_camera(analyses)
-
-
-def _telemetry(health: pb.TelemetryHealth) -> Finding:
-    if not health.ok:
-        return "FAIL", f"{health.detail}; check the source, baud and system_id"
-    detail = f"{health.attitude_rate_hz:.0f} attitudes a second"
-    if not health.HasField("round_trip_ms"):
-        return (
-            "warn",
-            f"{detail}, but no answer to TIMESYNC; connect the autopilot's receiving wire",
-        )
-    if health.attitude_rate_hz < _LEAST_ATTITUDE_HZ:
-        return "warn", f"{detail}, which misses quick turns; raise the link's rate"
-    if not health.has_height:
-        return "warn", f"{detail}, but no height, so no ground positions"
-    return "pass", f"{detail}; TIMESYNC takes {health.round_trip_ms:.1f} ms"
-
-
-def _wait_for_start(service: Service) -> None:
-    while service.is_starting and not (service.crash or any(w.is_lost for w in service.workers)):
-        time.sleep(0.05)
-
-
-def _hung(service: Service, max_age_s: float) -> str:
-    """Latencies tell only of inferences that have ended, so those that are running must too."""
-    asked_s = time.monotonic()
-    while waiting := [one for one in service.workers if one.progress_s < asked_s]:
-        if service.crash or time.monotonic() > asked_s + max_age_s + _HUNG_S:
-            return f"the {waiting[0].tasks[0].analysis.name} hangs; try another backend"
-        time.sleep(0.02)
-    return ""
-
-
-def _frames(camera: pb.CameraHealth) -> Finding:
-    if camera.status != pb.STATUS_OK:
-        remedy = _REMEDIES.get(camera.status, "")
-        return "FAIL", f"{status_name(camera.status)}: {camera.detail}{remedy}"
-    detail = (
-        f"{camera.image_width}x{camera.image_height} at {camera.rate_hz:.1f} a second; "
-        f"times from the {time_source_name(camera.time_source)}"
-    )
-    if camera.reconnects:
-        return "warn", f"{detail}; but it needed {camera.reconnects} more tries: check the link"
-    return "pass", detail
-
-
-def _latency(network: pb.NetworkHealth, max_age_s: float) -> Finding:
-    age = next(one for one in network.latencies if one.stage == "total")
-    detail = (
-        f"{network.backend} at {network.input_width}x{network.input_height}: {network.rate_hz:.1f} "
-        f"a second, {age.p50_ms:.0f} ms old, at worst {age.p99_ms:.0f}"
-    )
-    remedy = "use a smaller input_size or model"
-    if age.p99_ms > 1000 * max_age_s:
-        return "FAIL", f"{detail}, which is over --max-age; {remedy}"
-    if age.p99_ms > 1000 * _CLIENT_DEFAULT_AGE_S:
-        return "warn", f"{detail}, which is stale for a Client by default; {remedy}"
-    return "pass", detail
-
-
-def _engines_without_a_camera(analyses: Sequence[Analysis]) -> Iterator[Row]:
-    def run(analysis: Analysis) -> Finding:
-        frame = made_up_frame((1280, 960))
-        analyser = analysis.start(Rig(), frame)
-        analyser.analyse("", 0, frame)
-        return "pass", f"runs on {analyser.engine.name}; its latency needs a camera"
-
-    for analysis in analyses:
-        yield _tried(analysis.name, partial(run, analysis))

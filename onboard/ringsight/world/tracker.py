@@ -13,13 +13,12 @@ from ringsight.arrays import Bools, Floats, Ints
 from ringsight.geometry.lens import normalized
 from ringsight.world.assignment import assign
 from ringsight.world.filters import Filters
+from ringsight.world.sightings import Sightings
 
 _MEMORY_S, _MEMORY_FRAMES = 1.0, 3  # how long a track outlives its object; whichever is longer
 _LONGEST_MEMORY_S = 5.0
 _UNPROVEN_MEMORY_SHARE = 0.25  # for what was seen once
-_CENTRE_NOISE, _LEAST_NOISE_RAD = 0.15, 0.002  # of a radius; and about a pixel
 _FAINT_NOISE = 4.0  # times the variance: a box's middle is not its mask's
-_SIZE_NOISE = 0.04
 _FIRST_RATE_RAD_S, _TURNING_RATE_RAD_S = (
     0.5,
     1.5,
@@ -32,28 +31,6 @@ _SENIORITY, _SENIOR_FRAMES = 1.5, 30  # a young track is more often a false star
 _TURNING_NOISE = 0.25
 _CUT_FOR_S = 0.3
 _SIZE_JUMP = 16.0  # squared standard deviations: it was hidden, or merged with another
-
-
-@dataclass(frozen=True, slots=True)
-class Sightings:
-    directions: Floats  # (N, 3), unit length
-    radii_rad: Floats
-    class_ids: Ints
-    is_cut: Bools  # by the edge of the picture: its size says little, and its centre is off
-
-    def __len__(self) -> int:
-        return len(self.radii_rad)
-
-    @property
-    def variances(self) -> Floats:
-        return (_CENTRE_NOISE * self.radii_rad + _LEAST_NOISE_RAD) ** 2
-
-    @property
-    def size_variances(self) -> Floats:
-        return (_SIZE_NOISE + 0.25 * _LEAST_NOISE_RAD / self.radii_rad) ** 2
-
-    def take(self, rows: Ints) -> "Sightings":
-        return Sightings(*(getattr(self, name)[rows] for name in self.__slots__))
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,7 +13,8 @@ from ringsight.telemetry.pose import Pose
 from ringsight.views.camera import Camera
 from ringsight.views.layout import Layout
 from ringsight.world.ground import Footing, find_footing
-from ringsight.world.tracker import Sightings, Tracked, Tracker
+from ringsight.world.sightings import Sightings
+from ringsight.world.tracker import Tracked, Tracker
 
 _EDGE_PX, _EDGE_RAD = 2.0, math.radians(1.5)
 _NESTED, _MOST_REPEAT_RATIO = 0.8, 2.0

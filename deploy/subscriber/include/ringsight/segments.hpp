@@ -29,6 +29,7 @@ class Segments {
   const LabelMap& message() const { return message_; }
 
  private:
+  Label label_on_grid(double azimuth_deg, double elevation_deg) const;
   Label label_in(double column, double row) const;
 
   LabelMap message_;

@@ -30,6 +30,7 @@ road, #6EC1E4
 building, #3C1098
 vegetation, #FEDD3A
 unlabeled, #9B9B9B
+unlabeled, #000000
 """
 PANORAMA_PX = (2048, 512)
 
@@ -89,7 +90,7 @@ def main() -> None:
         train_and_score(folder / "camvid_no_edapp.pt", camvid, camvid, "--no-pyramid")
     if "dubai" in options.only:
         (classes := folder / "dubai.txt").write_text(DUBAI_CLASSES)
-        recipe = ("--classes", classes, "--hold-out", "Tile3", "--epochs", 14)
+        recipe = ("--classes", classes, "--hold-out", "Tile3", "--epochs", 10)
         train_and_score(folder / "dubai.pt", dubai, dubai / "Tile3", *recipe)
     if "roll" in options.only:
         roll_panoramas(folder / "camvid.onnx")

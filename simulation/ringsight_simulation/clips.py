@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ringsight import bundled
+from ringsight.drawing.video_writer import VideoWriter
 from ringsight.geometry.lens import Lens
 from ringsight.geometry.mounts import Mount
-from ringsight.replay.video_writer import VideoWriter
 from ringsight_simulation.flights import Flight
 from ringsight_simulation.rendering import Shot, render
 from ringsight_simulation.telemetry import Autopilot, write_tlog

@@ -29,7 +29,7 @@ class Solids:
         self.finishes = np.array([part.finish for part in parts], np.uint8)
         self.colors = np.array([part.color for part in parts], np.float32).reshape(-1, 3)
         self.half_sizes = np.array([part.half_size_m for part in parts], np.float32).reshape(-1, 3)
-        self._centers = np.array([part.center_m for part in parts]).reshape(-1, 3)
+        self._centers = np.array([part.center_m for part in parts], float).reshape(-1, 3)
         self._swings = np.array([part.swing for part in parts])
         self._slopes = np.array([part.slope for part in parts])
         self._strides_hz = np.array([thing.strides_hz for thing in things])

@@ -23,9 +23,7 @@ class Sighting:
 
     @property
     def size_px(self) -> float:
-        """The longer side of its box."""
-        left, top, right, bottom = self.box_px
-        return max(right - left, bottom - top)
+        return longer_side_px(self.box_px)
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Sighting":
@@ -43,6 +41,11 @@ class Truth:
     def mask_of(self, one: Sighting) -> Bools:
         mask: Bools = self.instance_ids == one.id
         return mask
+
+
+def longer_side_px(box_px: tuple[float, ...]) -> float:
+    left, top, right, bottom = box_px
+    return max(right - left, bottom - top)
 
 
 def with_tuples(fields: dict[str, Any]) -> dict[str, Any]:

@@ -1,0 +1,131 @@
+"""`ringsight simulate` and `ringsight train detector`, with the files between them."""
+
+import shutil
+import signal
+import subprocess
+import time
+
+import cv2
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from ringsight import load_lens
+from ringsight.capture.video import VideoFile
+from ringsight.errors import RingsightError
+from ringsight.geometry.mounts import Mount
+from ringsight.geometry.outlines import rasterize
+from ringsight_simulation.crops import polygon_of
+from ringsight_simulation.rendering import render
+from ringsight_simulation.truth_file import TruthFile
+from ringsight_simulation.world import make_world
+from ringsight_training.detector.data import read_yolo_set
+from ringsight_training.segmenter.folders import find_pairs
+from tests.support.processes import assert_refused, command, ringsight
+
+LENS = """ringsight_lens: 1
+model: ring
+size_px: [400, 400]
+center_px: [199.5, 199.5]
+radii_px: [60, 195]
+field_deg: [30, 100]
+"""
+
+
+@pytest.fixture(scope="module")
+def lens(tmp_path_factory):
+    (path := tmp_path_factory.mktemp("lens") / "small.yaml").write_text(LENS)
+    return path
+
+
+@pytest.fixture(scope="module")
+def images(lens):
+    folder = lens.with_name("images")
+    options = "--frames", 3, "--lens", lens, "--input-size", "640x128"
+    done = ringsight("simulate", "training-set", "-o", folder, *options)
+    assert done.returncode == 0, done.stderr
+    return folder
+
+
+def test_a_clip_and_its_truth_belong_together(lens, tmp_path):
+    options = (
+        "--lens",
+        lens,
+        "--seed",
+        4,
+        "--seconds",
+        0.4,
+        "--fps",
+        10,
+        "--roll",
+        30,
+        "--yaw-rate",
+        180,
+    )
+    assert ringsight("simulate", "clip", "-o", tmp_path, *options).returncode == 0
+    assert sorted(path.name for path in tmp_path.iterdir()) == [
+        "clip.mp4",
+        "flight.tlog",
+        "lens.yaml",
+        "truth.zip",
+    ]
+    frames, truths = list(VideoFile(tmp_path / "clip.mp4")), TruthFile(tmp_path / "truth.zip")
+    assert [frame.captured_ns for frame in frames] == [n * 10**8 for n in range(len(truths))]
+    truth = truths[3]
+    assert (truth.time_s, truth.pose.yaw_deg) == (0.3, 54)
+    shot = render(
+        make_world(4), load_lens(tmp_path / "lens.yaml"), Mount(pitch_deg=-90), truth.pose, 0.3
+    )
+    errors = [cv2.absdiff(frame.to_bgr(), shot.picture).mean() for frame in frames]
+    assert errors[3] < 5 < min(errors[:3])
+    assert (truth.class_ids != shot.truth.class_ids).mean() < 1e-4  # the pose was rounded
+    assert (truth.instance_ids != shot.truth.instance_ids).mean() < 1e-4
+    assert_allclose(truth.objects[0].bearing, shot.truth.objects[0].bearing, atol=1e-4)
+
+
+def test_a_folder_in_use_is_left_alone_and_a_stop_leaves_nothing(lens, tmp_path):
+    assert_refused(ringsight("simulate", "clip", "-o", lens.parent), "exists")
+    assert_refused(ringsight("simulate", "clip", "-o", tmp_path / "a", "--fps", "nan"), "--fps")
+    assert lens.read_text() == LENS
+    with subprocess.Popen(
+        command("simulate", "clip", "-o", tmp_path / "a", "--seconds", 60)
+    ) as process:
+        while process.poll() is None and not list(tmp_path.glob("*/truth.zip")):
+            time.sleep(0.02)
+        process.send_signal(signal.SIGTERM)
+    assert (process.returncode, list(tmp_path.iterdir())) == (130, [])
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_polygon_keeps_holes_and_separate_parts(seed):
+    noise = np.random.default_rng(seed).normal(size=(40, 50))
+    mask = cv2.GaussianBlur(noise, (0, 0), 2) > 0
+    assert_array_equal(rasterize([polygon_of(mask) - 0.5], (50, 40)), mask)
+
+
+def test_a_training_set_suits_both_trainers_and_splits_by_world(images):
+    splits = {pair.image.stem: pair.split for pair in find_pairs(images / "segmenter")}
+    assert splits == {"1000": "train", "1001": "train", "1002": "val"}
+    found = read_yolo_set(images / "detector")
+    assert found.names == ["car", "person"]
+    assert {path.stem[:4] for path in found.train} == {"1000", "1001"}
+    assert {path.stem[:4] for path in found.val} == {"1002"}
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "words"),
+    [
+        ("train/labels/1000-1.txt", "\n0 0.5 0.5 0.1 0.1", "line 2 of .*1000-1.txt is a box"),
+        ("train/labels/1000-1.txt", "2 0 0 1 0 1 1", "line 1 of .* has class 2"),
+        ("train/labels/1000-1.txt", "0 0 0 64 0 64 nan", "outside its image"),
+        ("val/labels/1002-0.txt", "car 0 0 1 0 1 1", "not all numbers"),
+        ("val/images/1002-0.jpg", "no picture", "1002-0.jpg is cut"),
+        ("data.yaml", "train: train\nnames: [car]", "has no val"),
+        ("data.yaml", "train: train\nval: gone\nnames: [a, b]\ndownload: x", "no images in .*gone"),
+    ],
+)
+def test_bad_data_is_named(images, tmp_path, name, content, words):
+    folder = shutil.copytree(images / "detector", tmp_path / "data")
+    (folder / name).write_text(content)
+    with pytest.raises(RingsightError, match=words):
+        read_yolo_set(folder)

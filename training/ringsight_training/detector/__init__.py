@@ -1,0 +1,1 @@
+"""The detector of AirEyeSeg: YOLO instance segmentation, trained by Ultralytics."""

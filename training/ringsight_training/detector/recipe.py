@@ -1,0 +1,51 @@
+"""The settings of a run."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from ringsight.views.label_planner import STRIDE
+from ringsight_training.errors import TrainingError
+
+PAPER_CHECKPOINT = "yolov8s-seg.pt"
+
+
+class Recipe(BaseModel):
+    """The paper names its checkpoint and its image size. All else is Ultralytics' default."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    epochs: int = Field(default=100, ge=1)
+    batch_size: int = Field(default=16, ge=2)
+    image_size: int = Field(default=1280, ge=2 * STRIDE, multiple_of=STRIDE)
+    learning_rate: float | None = Field(default=None, gt=0)
+    seed: int = Field(default=0, ge=0, lt=2**31)
+    width: float = Field(default=0.5, ge=0.05, le=2)  # these two shape a network from scratch
+    max_channels: int = Field(default=1024, ge=256, le=1024)
+    device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda|\d+(,\d+)*)$")
+    fp32: bool = False
+    settings: list[tuple[str, Any]] = []  # any other of Ultralytics'
+
+    @property
+    def overrides(self) -> dict[str, Any]:
+        """By Ultralytics' names."""
+        chosen = {
+            "epochs": self.epochs,
+            "batch": self.batch_size,
+            "imgsz": self.image_size,
+            "seed": self.seed,
+            "device": {"auto": "", "cuda": "0"}.get(self.device, self.device),
+        }
+        if self.learning_rate:  # its own choice of optimiser would ignore the rate
+            chosen |= {"optimizer": "AdamW", "lr0": self.learning_rate, "warmup_bias_lr": 0.0}
+        return chosen | dict(self.settings)
+
+
+def recipe_from(options: Mapping[str, Any]) -> Recipe:
+    try:
+        return Recipe(**{name: value for name, value in options.items() if value is not None})
+    except ValidationError as error:
+        first = error.errors()[-1]
+        option = str(first["loc"][0]).replace("_", "-")
+        raise TrainingError(f"--{option} is wrong; {first['msg'].lower()}") from None

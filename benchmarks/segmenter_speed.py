@@ -21,6 +21,7 @@ from ringsight.service import segmenting
 from ringsight.service.assembly import build_rig
 from ringsight.service.config import CameraConfig
 from ringsight.stopwatch import Stopwatch
+from ringsight.views.table import FILL_LEVEL, UNSEEN
 from ringsight.wire import ringsight_pb2 as pb
 from ringsight.wire.label_map import NOT_SEEN, pack_cells, unpack_cells
 from ringsight_training.segmenter.checkpoint import load_checkpoint
@@ -57,7 +58,8 @@ def usual_script(checkpoint: Path, positions: np.ndarray, wraps: bool) -> Conten
 
     @torch.inference_mode()
     def run(frame: Frame) -> bytes:
-        strip = cv2.cvtColor(cv2.remap(frame.planes[0], *maps, cv2.INTER_LINEAR), cv2.COLOR_BGR2RGB)
+        strip = cv2.remap(frame.planes[0], *maps, cv2.INTER_LINEAR, borderValue=[FILL_LEVEL] * 3)
+        strip = cv2.cvtColor(strip, cv2.COLOR_BGR2RGB)
         images = torch.from_numpy(strip).permute(2, 0, 1)[None].contiguous() / 255
         labels = network(images, wraps)[0].argmax(0).byte().numpy()
         return pb.LabelMap(cells=pack_cells(labels)).SerializeToString()
@@ -73,7 +75,8 @@ def main() -> None:
     footage = open_footage(data_folder() / "clips/street_ring.mp4")
     frames = [Frame((frame.to_bgr(),)) for frame in islice(footage, options.frames + 2)]
     segmenter, watch = flight_segmenter(options.checkpoint, frames[0]), Stopwatch()
-    positions = segmenter.table.positions
+    table = segmenter.table
+    positions = np.where(table.levels[..., None] == UNSEEN, np.float32(-8), table.positions)
     contenders = {
         "Ringsight": ringsight(segmenter, watch),
         "Script, edges joined": usual_script(options.checkpoint, positions, wraps=True),

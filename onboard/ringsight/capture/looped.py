@@ -10,6 +10,7 @@ from ringsight.errors import SourceError
 from ringsight.files import require_file
 
 _LONGEST_SLEEP_NS = 10**8
+_FRAMES_TO_CATCH_UP = 25
 
 
 def looped_feed(source: Source) -> Feed:
@@ -18,10 +19,14 @@ def looped_feed(source: Source) -> Feed:
     video = VideoFile(path)
     period_ns = round(1e9 / video.frames_per_s)
     started_ns = due_ns = time.monotonic_ns()
+    late_frames = 0
     while True:
         for frame in video.frames(warn=False):
-            # A decoder that cannot keep up slows the film down, and does not age it.
-            started_ns = max(started_ns, time.monotonic_ns() - period_ns - frame.captured_ns)
+            late_ns = time.monotonic_ns() - started_ns - frame.captured_ns
+            late_frames = late_frames + 1 if late_ns > 0 else 0
+            # A decoder that cannot catch up slows the film down, and does not age it.
+            if late_frames > _FRAMES_TO_CATCH_UP or late_ns > source.stall_s * 1e9:
+                started_ns += late_ns
             due_ns = started_ns + frame.captured_ns
             while (wait_ns := due_ns - time.monotonic_ns()) > _LONGEST_SLEEP_NS:
                 time.sleep(_LONGEST_SLEEP_NS / 1e9)

@@ -14,6 +14,7 @@ from typing import NoReturn
 from ringsight.errors import RingsightError
 
 _COMMANDS = (
+    "demo",
     "run",
     "check",
     "bench",

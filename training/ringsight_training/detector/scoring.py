@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from ultralytics.models.yolo.segment import SegmentationValidator
 
+_SHARED_SETTINGS = ("data", "imgsz", "batch", "plots", "mask_ratio", "overlap_mask", "max_det")
 _NEVER = -1e4  # the logit of a class that the network does not know
 
 
@@ -33,7 +34,7 @@ class Scores:
 
 
 def score(network: Any, names: list[str], settings: dict[str, Any], scratch: Path) -> Scores:
-    shared = {key: settings[key] for key in ("data", "imgsz", "batch", "plots")}
+    shared = {key: settings[key] for key in _SHARED_SETTINGS if key in settings}
     first_device = str(settings["device"]).split(",")[0]
     validator = SegmentationValidator(save_dir=scratch, args=shared | {"device": first_device})
     validator(model=_with_classes(network, names))

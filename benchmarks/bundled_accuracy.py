@@ -1,0 +1,136 @@
+"""The bundled models through the flight pipeline, on worlds that training never saw.
+
+python -m benchmarks.bundled_accuracy [--frames N]
+"""
+
+import argparse
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from faster_coco_eval import COCO, COCOeval_faster
+from faster_coco_eval.core import mask as rle
+
+from ringsight import bundled
+from ringsight.capture.frame import Frame
+from ringsight.capture.video import VideoFile
+from ringsight.drawing.segment_overlay import Tinter
+from ringsight.service.analyses import load_analyses
+from ringsight.service.assembly import build_rig
+from ringsight.service.config import load_config
+from ringsight.wire.lines import result_of
+from ringsight_simulation.classes import MOVERS
+from ringsight_simulation.grading import SMALL_PX, Grades
+from ringsight_simulation.rendering import render
+from ringsight_simulation.snapshots import random_moment
+from ringsight_simulation.truth import Truth, longer_side_px
+from ringsight_simulation.truth_file import TruthFile
+from ringsight_simulation.world import make_world
+
+FIRST_SEED = 100  # training has those from 1000 on, and the clip one under 100
+CONFIG = load_config(bundled.CONFIG)
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    ap50: dict[str, float]
+    grades: Grades
+
+    @property
+    def map50(self) -> float:
+        return float(np.mean(list(self.ap50.values())))
+
+
+def unseen_worlds(count: int, **attitude_deg: float) -> Iterator[tuple[Frame, Truth]]:
+    """One frame of each, from a random place, height and bank."""
+    rig = build_rig(CONFIG.cameras[bundled.CAMERA])
+    for world in map(make_world, range(FIRST_SEED, FIRST_SEED + count)):
+        pose, time_s = random_moment(world)
+        shot = render(world, rig.lens, rig.mount, replace(pose, **attitude_deg), time_s)
+        yield Frame((shot.picture,)), shot.truth
+
+
+def measure(frames: Iterable[tuple[Frame, Truth]]) -> Accuracy:
+    rig, analysers = build_rig(CONFIG.cameras[bundled.CAMERA]), []
+    grades, true, found = Grades(), [], []
+    for number, (frame, truth) in enumerate(frames):
+        if not analysers:
+            analysers = [analysis.start(rig, frame) for analysis in load_analyses(CONFIG)]
+            tinter = Tinter.of_camera(analysers[0].layout.camera)
+        seen, labels = (result_of(one.analyse(bundled.CAMERA, number, frame)) for one in analysers)
+        grades.add_detections(seen, truth)
+        grades.add_labels(tinter.class_ids(labels), truth)
+        true += [
+            _entry(number, one, truth.mask_of(one)) for one in truth.objects if one.label in MOVERS
+        ]
+        found += [
+            _entry(number, one, one.mask.to_image()) | {"score": one.score}
+            for one in seen.detections
+        ]
+    return Accuracy(_ap50(true, found, number + 1, frame.size_px), grades)
+
+
+def _entry(image_id: int, one, mask: np.ndarray) -> dict:
+    encoded = rle.encode(np.asfortranarray(mask).view(np.uint8))
+    return {
+        "image_id": image_id,
+        "category_id": MOVERS.index(one.label),
+        "segmentation": encoded | {"counts": encoded["counts"].decode()},
+        "area": longer_side_px(one.box_px),  # COCO uses it only to leave out a range of sizes
+        "iscrowd": 0,
+    }
+
+
+def _ap50(true: list[dict], found: list[dict], images: int, size_px) -> dict[str, float]:
+    def data_set(entries: list[dict]) -> COCO:
+        width, height = size_px
+        return COCO(
+            {
+                "images": [{"id": n, "width": width, "height": height} for n in range(images)],
+                "categories": [{"id": n, "name": name} for n, name in enumerate(MOVERS)],
+                "annotations": [entry | {"id": n} for n, entry in enumerate(entries, 1)],
+            }
+        )
+
+    evaluation = COCOeval_faster(
+        data_set(true), data_set(found), "segm", print_function=lambda *_: None
+    )
+    params = evaluation.params
+    params.iouThrs, params.maxDets = np.array([0.5]), [1000]
+    params.areaRng, params.areaRngLbl = [[SMALL_PX + 1e-6, 1e10]], ["all"]
+    evaluation.evaluate()
+    evaluation.accumulate()
+    return dict(
+        zip(MOVERS, evaluation.eval["precision"][0, :, :, 0, 0].mean(axis=0).tolist(), strict=True)
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--frames", type=int, default=200, choices=range(1, 901), metavar="N")
+    count = parser.parse_args().frames
+    cases = {
+        f"{count} unseen worlds": unseen_worlds(count),
+        "The same, rolled 30 degrees": unseen_worlds(count, roll_deg=30, pitch_deg=0),
+        "The bundled clip": zip(VideoFile(bundled.CLIP), TruthFile(bundled.TRUTH), strict=True),
+    }
+    for name, frames in cases.items():
+        accuracy = measure(frames)
+        grades = accuracy.grades
+        median, high = np.percentile(grades.bearing_errors_deg, [50, 95])
+        print(
+            f"{name}: {grades.found} of {grades.objects} found, {grades.false_alarms} false",
+            f"mask mAP50 {accuracy.map50:.3f} ({_listed(accuracy.ap50)})",
+            f"mIoU without wires {grades.miou_without_wires:.3f} ({_listed(grades.ious)})",
+            f"bearing error: median {median:.3f}, 95th percentile {high:.3f} degrees",
+            sep="\n  ",
+            flush=True,
+        )
+
+
+def _listed(scores: dict[str, float]) -> str:
+    return ", ".join(f"{name} {score:.3f}" for name, score in scores.items())
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,22 @@
+"""Run the whole system on a simulated flight. It needs no camera, weights or display."""
+
+import argparse
+from pathlib import Path
+
+from ringsight.cli.simulate import between
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--seconds", type=between(1.0, 86400.0), default=10.0, metavar="S", help="to listen (10)")
+    add("--jsonl", type=Path, metavar="F", help="one JSON object a result; - for standard output")
+    add("--video", type=Path, metavar="F", help="(ringsight-demo.mp4, or the next free name)")
+    add("--picture", type=Path, metavar="F", help="one of the video's frames, as a .jpg")
+
+
+def run(options: argparse.Namespace) -> None:
+    from ringsight_simulation.demo.show import Demo
+
+    Demo(
+        seconds=options.seconds, video=options.video, jsonl=options.jsonl, picture=options.picture
+    ).run()

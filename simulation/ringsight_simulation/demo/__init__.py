@@ -1,0 +1,1 @@
+"""The demo: the service on the bundled flight, a subscriber, and how well they did."""

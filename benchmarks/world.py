@@ -24,6 +24,7 @@ from tests.support.processes import free_port
 
 SEEDS = (900_001, 900_002)
 FRAMES_PER_S, SECONDS = 15, 8
+FIXED_INPUT, LEVEL_INPUT = "1792x352", "2080x448"  # both give the scale of training
 BANK = Patrol(roll_deg=30, rock_deg=0, yaw_rate_deg_s=180, lap_s=SECONDS)
 FLIGHTS = {"bank": BANK, "level": levelled(BANK), "patrol": Patrol(lap_s=SECONDS)}
 
@@ -41,6 +42,7 @@ def rendered(folder: Path, name: str, seed: int) -> Path:
 def replayed(clip: Path, *options: object) -> list[tuple]:
     """Each frame's line and truth."""
     camera = ["--lens", bundled.LENS, "--mount", "down", "--detector", bundled.DETECTOR]
+    camera += ["--input-size", LEVEL_INPUT]
     telemetry = ["--telemetry", clip / bundled.TELEMETRY.name]
     lines = replay(clip / bundled.CLIP.name, *camera, *telemetry, *options)
     truths = TruthFile(clip / bundled.TRUTH.name)
@@ -100,7 +102,7 @@ def live(folder: Path, clip: Path) -> str:
             folder,
             faults={"slow_s": 0.02, "jitter_s": 0.13},
             cameras__a={"source": clip / bundled.CLIP.name, "lens": bundled.LENS, "mount": "down"},
-            detector={"model": bundled.DETECTOR},
+            detector={"model": bundled.DETECTOR, "input_size": LEVEL_INPUT},
             telemetry={"source": f"udpin:127.0.0.1:{port}"},
         ) as flight,
         on_udp(port, in_step_with(flight, "a", 1 / FRAMES_PER_S, angles)),
@@ -134,7 +136,7 @@ def main(folder: Path) -> None:
         print(f"{name}: {recall(all_pairs(frames))}; IDF1 {ours:.3f}, ByteTrack's {theirs:.3f}")
         print(f"  {bearing_errors(all_pairs(frames))}\n  {ground_errors(frames)}", flush=True)
         if name == "bank":
-            fixed = [frame for clip in clips for frame in replayed(clip, "--level-deg", 0)]
+            fixed = [frame for clip in clips for frame in replayed(clip, "--level-deg", 0, "--input-size", FIXED_INPUT)]
             print(f"  without levelling: {recall(all_pairs(fixed))}")
             print(f"  live: {live(folder, clips[0])}", flush=True)
 

@@ -9,6 +9,7 @@ from ringsight.arrays import Bools, Floats, Ints
 
 _LEAST_DIP_RAD = math.radians(5)  # nearer the horizon, a degree moves the answer by a fifth
 _LEAST_HEIGHT_M = 0.5
+_CAR_WIDTH_M, _LEAST_STOUTNESS = 1.8, 0.25
 _ANGLE_SIGMA_RAD = math.radians(1)  # of the attitude and the mount together
 _EQUATOR_M, _ECCENTRICITY_SQUARED = 6378137.0, 6.69437999014e-3  # WGS 84
 
@@ -44,7 +45,9 @@ def find_footing(
     depth = np.maximum(level / np.maximum(centers[:, 2], 1e-3) - near, 0)
     reach = np.hypot(near, 1)
     width = (np.maximum.reduceat(aside, starts) - np.minimum.reduceat(aside, starts)) * reach
-    inset = np.minimum(depth / reach, width)
+    # What is narrower than a car is taken to be upright, with a foot much smaller than its width.
+    stoutness = ((width * height_m / _CAR_WIDTH_M) ** 2).clip(_LEAST_STOUTNESS, 1)
+    inset = np.minimum(depth / reach, width * stoutness)
     distance = near + inset
 
     rows = np.flatnonzero(distance < 1 / math.tan(_LEAST_DIP_RAD))
@@ -52,7 +55,7 @@ def find_footing(
     variances = (
         (height_m * squared_reach * _ANGLE_SIGMA_RAD) ** 2
         + squared_reach * height_sigma_m**2
-        + (height_m * np.where(is_cut, width + inset, inset / 2)) ** 2
+        + (height_m * np.where(is_cut, width + inset, np.maximum(inset, width / 2) / 2)) ** 2
     )
     offsets = height_m * np.column_stack([headings * distance[:, None], np.ones(len(distance))])
     return Footing(rows, offsets[rows], np.sqrt(variances[rows]))

@@ -15,9 +15,9 @@ from ringsight.world.assignment import assign
 from ringsight.world.filters import Filters
 from ringsight.world.sightings import Sightings
 
-_MEMORY_S, _MEMORY_FRAMES = 1.0, 3  # how long a track outlives its object; whichever is longer
+_MEMORY_S, _MEMORY_FRAMES = 2.0, 3  # how long a track outlives its object; whichever is longer
 _LONGEST_MEMORY_S = 5.0
-_UNPROVEN_MEMORY_SHARE = 0.25  # for what was seen once
+_UNPROVEN_MEMORY_SHARE = 0.125  # for what was seen once
 _FAINT_NOISE = 4.0  # times the variance: a box's middle is not its mask's
 _FIRST_RATE_RAD_S, _TURNING_RATE_RAD_S = (
     0.5,
@@ -168,16 +168,18 @@ class Tracker:
         missing = _missing_rad(radii, seen.radii_rad, seen.is_cut)
         missing += _missing_rad(seen.radii_rad, radii, was_cut)
         variances = directions.spreads[rows, :1] + seen.variances + missing**2
-        tracks, found = np.nonzero(squared < np.maximum(gate * variances, seen.radii_rad**2))
+        touching = (radii + seen.radii_rad) ** 2
+        tracks, found = np.nonzero(squared < np.maximum(gate * variances, touching))
         steps = np.abs(np.log(radii[tracks, 0] / seen.radii_rad[found]))
         steps[missing[tracks, found] > 0] = _SIZE_SPREAD
+        touch = squared[tracks, found] < touching[tracks, found]  # as when it is half hidden
         squared, variances, tracks = squared[tracks, found], variances[tracks, found], rows[tracks]
         differs = self._book["class_id"][tracks] != seen.class_ids[found]
         costs = squared / variances + 2 * np.log(variances) + (steps / _SIZE_SPREAD) ** 2
         costs -= _SENIORITY * np.log(np.minimum(self._book["frames"][tracks], _SENIOR_FRAMES))
         # A car that is now called a truck is where the car was; a person beside it is not.
         overlaps = (squared < seen.radii_rad[found] ** 2 / 2) & (steps < _SIZE_SPREAD)
-        possible = np.flatnonzero((steps < _MOST_SIZE_STEP) & (overlaps | ~differs))
+        possible = np.flatnonzero(np.where(differs, overlaps, touch | (steps < _MOST_SIZE_STEP)))
         costs = (costs + _OTHER_CLASS_COST * differs)[possible]
         chosen = possible[assign(tracks[possible], groups[found[possible]], costs)]
         return tracks[chosen], found[chosen]

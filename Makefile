@@ -1,6 +1,8 @@
 PYTHON ?= python3
 PYTHON310 ?= python3.10
 PYTEST_FLAGS ?=
+# Many tests mostly wait for a live service.
+PARALLEL = --numprocesses 2 --dist loadfile
 TENSORRT_VERSIONS = 10.3.0 11.4.0.106
 # PyGObject is compiled, so it comes only where its headers are.
 GSTREAMER = $(shell pkg-config --exists gobject-introspection-1.0 cairo 2>/dev/null && echo ,gstreamer)
@@ -10,6 +12,8 @@ PROTO = ringsight/wire/ringsight.proto
 .PHONY: install test lint test-jetpack6 benchmark proto
 
 install: .venv/installed
+
+include demo.mk
 
 .venv/installed: pyproject.toml Makefile
 	$(PYTHON) -m venv .venv
@@ -28,7 +32,7 @@ lint: install
 	$(BIN)/lint-imports
 
 test: lint
-	$(BIN)/pytest $(PYTEST_FLAGS)
+	$(BIN)/pytest $(PARALLEL) $(PYTEST_FLAGS)
 
 # The flight package on JetPack 6's versions, without torch.
 .venv-jetpack6/installed: pyproject.toml Makefile
@@ -40,13 +44,12 @@ test: lint
 
 test-jetpack6: .venv-jetpack6/installed
 	! .venv-jetpack6/bin/python -c 'import torch' 2>/dev/null
-	.venv-jetpack6/bin/pytest tests/flight $(PYTEST_FLAGS)
+	.venv-jetpack6/bin/pytest tests/flight $(PARALLEL) $(PYTEST_FLAGS)
 
 benchmark: install
-	$(BIN)/python -m benchmarks.accuracy
-	$(BIN)/python -m benchmarks.speed
-	$(BIN)/python -m benchmarks.crowds
-	$(BIN)/python -m benchmarks.faults
+	for name in accuracy speed crowds faults viewer bundled_accuracy calibration world world_cost; do \
+		$(BIN)/python -m benchmarks.$$name || exit; \
+	done
 
 # An old compiler, because its output runs on every protobuf from 4.25 on.
 proto:

@@ -136,7 +136,11 @@ def main(folder: Path) -> None:
         print(f"{name}: {recall(all_pairs(frames))}; IDF1 {ours:.3f}, ByteTrack's {theirs:.3f}")
         print(f"  {bearing_errors(all_pairs(frames))}\n  {ground_errors(frames)}", flush=True)
         if name == "bank":
-            fixed = [frame for clip in clips for frame in replayed(clip, "--level-deg", 0, "--input-size", FIXED_INPUT)]
+            fixed = [
+                frame
+                for clip in clips
+                for frame in replayed(clip, "--level-deg", 0, "--input-size", FIXED_INPUT)
+            ]
             print(f"  without levelling: {recall(all_pairs(fixed))}")
             print(f"  live: {live(folder, clips[0])}", flush=True)
 

@@ -89,7 +89,7 @@ def test_bench_times_each_stage_with_and_without_a_camera(tmp_path, detector, be
     assert max(stages.values()) < total_ms
     assert filmed["runs"] / filmed["rate_hz"] == pytest.approx(0.3, abs=0.15)
     done = ringsight("bench", "--seconds", 0.1)
-    assert ("only unfolding" in done.stderr, "\nunfold " in done.stdout) == (True, True)
+    assert ("belly, segmenter" in done.stdout, done.stdout.count("\nunfold ")) == (True, 2)
 
 
 def test_a_network_that_hangs_fails_the_check(tmp_path, detector, belly):

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import logging
 import os
 import platform
 from pathlib import Path
@@ -13,12 +12,10 @@ from ringsight.cli.settings import add_network_options, configured, positive
 if TYPE_CHECKING:
     from ringsight.flight.bench import Timing
 
-_log = logging.getLogger(__name__)
-
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("config", nargs="?", type=Path, metavar="CONFIG", help="without one, a made-up fisheye")
+    add("config", nargs="?", type=Path, metavar="CONFIG", help="by default the demo's")
     add("--seconds", type=positive, default=3, metavar="S", help="for each timing (%(default)s)")
     add("--json", action="store_true")
     add_network_options(parser)
@@ -26,20 +23,27 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    from ringsight import bundled
     from ringsight.flight import board
     from ringsight.flight.bench import bench
     from ringsight.service.analyses import load_analyses
+    from ringsight.service.config import load_config
 
     config = configured(options)
-    analyses = load_analyses(config) if config.has_model else []
-    if not analyses:
-        _log.warning("without a model only unfolding is timed; give a config or --detector")
+    if not options.config:
+        demo = load_config(bundled.CONFIG)
+        config = config.model_copy(update={"cameras": demo.cameras})
+        if not config.has_model:
+            options.config = bundled.CONFIG
+            config = configured(options)
+    config.require_cameras()
+    analyses = load_analyses(config)
     timings = [
         _as_json(timing)
-        for name in config.cameras or ["fisheye"]
+        for name, camera in config.cameras.items()
         for timing in bench(
             name,
-            config.cameras.get(name),
+            camera,
             analyses,
             options.seconds,
             has_attitude=bool(config.telemetry.source),

@@ -16,8 +16,6 @@ from ringsight.arrays import Size
 from ringsight.capture.frame import Frame, PixelFormat
 from ringsight.capture.live import LiveCamera
 from ringsight.capture.source import FIRST_FRAME_S
-from ringsight.compute.cpu_sampler import CpuSampler
-from ringsight.geometry.radial import Equidistant
 from ringsight.perception.parity import synthetic_picture
 from ringsight.service.analysis import Analyser, Analysis
 from ringsight.service.assembly import build_rig, build_source
@@ -25,7 +23,6 @@ from ringsight.service.config import CameraConfig
 from ringsight.service.meter import Meter
 from ringsight.stopwatch import Stopwatch
 from ringsight.views.rig import Rig
-from ringsight.views.table import build_table
 from ringsight.wire import ringsight_pb2 as pb
 from ringsight.wire.publisher import Publisher
 
@@ -53,34 +50,21 @@ def made_up_frame(size_px: Size) -> Frame:
 
 def bench(
     name: str,
-    camera: CameraConfig | None,
+    camera: CameraConfig,
     analyses: Sequence[Analysis],
     seconds: float,
     *,
     has_attitude: bool,
 ) -> Iterator[Timing]:
-    """Without a camera, a 200-degree fisheye is made up. Without a network, only unfolding."""
-    rig = build_rig(camera, has_attitude=has_attitude) if camera else _usual_rig()
-    frames = _filmed(name, camera, rig) if camera and camera.source else []
+    rig = build_rig(camera, has_attitude=has_attitude)
+    frames = _filmed(name, camera, rig) if camera.source else []
     origin = "the camera" if frames else "made up"
     if not frames:
-        stated_px = (camera and camera.size) or (rig.lens and rig.lens.size_px)
+        stated_px = camera.size or (rig.lens and rig.lens.size_px)
         frames = [made_up_frame(stated_px or (_USUAL_SIDE_PX, _USUAL_SIDE_PX))]
     timing = partial(Timing, name, origin, frames[0].size_px)
-    if not analyses:
-        yield timing(_time_unfolding(rig, frames, seconds))
     for analysis in analyses:
         yield timing(_time_network(analysis, analysis.start(rig, frames[-1]), frames, seconds))
-
-
-def _usual_rig() -> Rig:
-    middle = (_USUAL_SIDE_PX - 1) / 2
-    lens = Equidistant(
-        focal_px=(middle / math.radians(100),) * 2,
-        center_px=(middle, middle),
-        size_px=(_USUAL_SIDE_PX, _USUAL_SIDE_PX),
-    )
-    return replace(build_rig(CameraConfig(mount="down")), lens=lens, field_deg=(0, 100))  # type: ignore[arg-type]
 
 
 def _filmed(name: str, config: CameraConfig, rig: Rig) -> list[Frame]:
@@ -129,21 +113,4 @@ def _time_network(
         report = _timed(step, frames, seconds)
     report.name, report.backend = analysis.name, analyser.engine.name
     report.input_width, report.input_height = analyser.layout.size_px
-    return report
-
-
-def _time_unfolding(rig: Rig, frames: Sequence[Frame], seconds: float) -> pb.NetworkHealth:
-    planner = rig.planner_for(frames[-1])
-    layout = planner.layout(planner.natural_size(trained_px=640, stride=32))
-    sampler = CpuSampler(build_table(layout))
-
-    def step(frame: Frame) -> Stopwatch:
-        watch = Stopwatch()
-        sampler.unfold(frame)
-        watch.lap("unfold")
-        return watch
-
-    report = _timed(step, frames, seconds)
-    report.name, report.backend = "no network", f"OpenCV {cv2.__version__} on the CPU"
-    report.input_width, report.input_height = layout.size_px
     return report

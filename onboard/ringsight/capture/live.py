@@ -48,7 +48,7 @@ class LiveCamera:
         self.source, self._on_frame = source, on_frame
         self._open = _FEEDS[source.kind]
         self.newest: Numbered | None = None
-        self.frame_count = self.reconnects = 0
+        self.frame_count = self.reconnects = self._offered_ns = 0
         self.fault = ""  # why the last connection ended, until the next gives a frame
         self.misconfigured = False
         self._captures_ns: deque[int] = deque(maxlen=_RATE_FRAMES)
@@ -92,6 +92,15 @@ class LiveCamera:
         if len(times_ns) < 2 or not self.is_delivering:
             return 0.0
         return (len(times_ns) - 1) * 1e9 / max(1, times_ns[-1] - times_ns[0])
+
+    def is_worth_waiting(self) -> bool:
+        """The newest frame came late, as a stream's do, and the next is all but here."""
+        newest, rate_hz = self.newest, self.rate_hz
+        if newest is None or not rate_hz:
+            return False
+        late_periods = (self._offered_ns - newest.frame.captured_ns) / 1e9 * rate_hz
+        waited_periods = (time.monotonic_ns() - self._offered_ns) / 1e9 * rate_hz
+        return late_periods > 0.5 and 0.7 < waited_periods < 1.3
 
     def replace_if_stuck(self) -> bool:
         """A thread in native code cannot be ended, only left. False once too many have been."""
@@ -170,4 +179,5 @@ class LiveCamera:
                 self.frame_count, replace(frame, frozen=verdict is Verdict.FROZEN)
             )
             self.frame_count += 1
+            self._offered_ns = time.monotonic_ns()
             self._on_frame()

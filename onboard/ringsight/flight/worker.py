@@ -25,6 +25,8 @@ class Worker:
             self.wake.wait(_IDLE_S)
             self.wake.clear()
             self.progress_s = time.monotonic()
+            if len(self.tasks) == 1 and self.tasks[0].camera.is_worth_waiting():
+                continue  # with several cameras, the others would pay for it
             for task in self.tasks:
                 if taken := task.take():
                     self.is_warming_up = not task.meter.count

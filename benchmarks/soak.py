@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
 from subprocess import DEVNULL
@@ -89,7 +90,7 @@ def main(minutes: float) -> int:
     ):
         flight.wait("ring", "ok", timeout_s=120)
         steady = started(stack, [sys.executable, "-c", _STEADY_SUBSCRIBER, flight.endpoint])
-        samples, faults, began_s = [], 0, time.monotonic()
+        samples, faults, began_s = [], Counter(), time.monotonic()
 
         def measure() -> None:
             samples.append((*usage(flight.process.pid), usage(steady.pid)[0]))
@@ -99,7 +100,7 @@ def main(minutes: float) -> int:
         while time.monotonic() - began_s < 60 * minutes:
             flight.heard.clear()
             one_round(flight, ports, measure)
-            faults += sum(one.status != "ok" for one in flight.of("ring"))
+            faults.update(one.status for one in flight.of("ring") if one.status != "ok")
         health = flight.wait("health").message
         flight.stop()
 
@@ -110,9 +111,8 @@ def main(minutes: float) -> int:
         span = f"{settled[:, index].min():.1f} to {settled[:, index].max():.1f}"
         print(f"  {name}: {first[index]:.1f} -> {last[index]:.1f} (all within {span})")
     print("  reconnects:", {camera.name: camera.reconnects for camera in health.cameras})
-    print(
-        f"  recorded {health.recording.size_bytes / 1e6:.0f} MB; steady camera's faults: {faults}"
-    )
+    print(f"  recorded {health.recording.size_bytes / 1e6:.0f} MB")
+    print("  faults of the steady camera:", dict(faults))
     flat = last[0] <= 1.05 * first[0] and (last[1:3] <= first[1:3]).all()
     return 0 if flat and not faults else 1
 

@@ -1,6 +1,7 @@
 """Picks the largest clear patch of one class: python choose_landing.py CAMERA CLASS [ENDPOINT]
 
 It lays a map over flat ground, asks the label map about each square, and finds the widest circle.
+The ground is taken to be level with home.
 """
 
 import sys

@@ -1,6 +1,6 @@
 """Warns of anything that will reach the aircraft soon: python warn_of_approach.py CAMERA [ENDPOINT]
 
-What grows while its bearing stays the same is on a collision course.
+What grows while its bearing stays the same is on a collision course. The camera needs a lens file.
 """
 
 import sys
@@ -16,6 +16,8 @@ MOST_DRIFT_RAD = 0.35  # in the time that is left: it then passes within a third
 def warnings(seen: Seen) -> Iterator[str]:
     for one in seen.detections:
         contact_s, rate = one.time_to_contact_s, one.angular_rate_rad_s
+        if one.bearing is None:
+            sys.exit(f"{seen.camera} has no lens file, so there are no bearings to watch")
         if contact_s is None or rate is None or contact_s > WARN_WITHIN_S:
             continue
         # Without an attitude the aircraft's own turning is in the rate, and could hide a threat.

@@ -9,7 +9,7 @@ from ringsight.capture.frame import Frame, PixelFormat
 from ringsight.compute.cpu_sampler import unfold_once
 from ringsight.compute.mesh_sampler import MeshSampler
 from ringsight.geometry.mounts import Mount
-from ringsight.geometry.radial import Ring
+from ringsight.geometry.radial import Equidistant, Ring
 from ringsight.geometry.rotations import levelling
 from ringsight.service.assembly import build_rig
 from ringsight.service.config import CameraConfig, DetectorConfig, SegmenterConfig
@@ -17,7 +17,8 @@ from ringsight.service.detecting import Detecting
 from ringsight.service.labelling import Labelling
 from ringsight.telemetry.pose import Pose
 from ringsight.views.camera import Camera
-from ringsight.views.gimbal import Gimbal
+from ringsight.views.coverage import Coverage
+from ringsight.views.gimbal import Gimbal, tilt_for
 from ringsight.views.planner import Planner
 from ringsight.views.table import UNSEEN, build_table
 from ringsight.wire.lines import result_of
@@ -119,3 +120,42 @@ def test_a_levelled_label_map_answers_in_the_body_frame(tmp_path, lens_file):
     around = np.arange(0, 360, 10)
     for blind_elevation in (-63, 13):
         assert (ground.class_ids_at(around, blind_elevation) == 255).all()
+
+
+@pytest.mark.parametrize("field_deg", [10, 30, 60, 100])
+@pytest.mark.parametrize("mount", [Mount(), Mount(pitch_deg=-90)])
+def test_no_lens_loses_what_is_below_30_degrees_at_any_attitude(field_deg, mount):
+    lens = Equidistant(
+        center_px=(300, 300), focal_px=290 / np.radians(field_deg), size_px=(600, 600)
+    )
+    camera = Camera((600, 600), lens, mount, (0, np.radians(field_deg)))
+    planner, random = Planner(camera, "auto", np.radians(35)), np.random.default_rng(0)
+    size_px = planner.natural_size(640, 32)
+    assert np.prod(size_px) < 2.4 * np.prod(Planner(camera).natural_size(640, 32))
+    views, field = planner.layout(size_px).views, Coverage(camera).bearings[::97]
+    for angles in random.uniform(-1, 1, (40, 3)) * (180, 60, 180):
+        ned_from_body = Held(*angles).ned_from_body
+        tilt = tilt_for(ned_from_body, np.radians(35) * planner.has_gimbal)
+        needed = field[field @ ned_from_body[2] > -0.45] @ tilt.T
+        shown = [v.rect.contains(points) for v in views for points in v.points_showing(needed)]
+        assert np.any(shown, axis=0).sum() >= 0.99 * len(needed)
+
+
+def test_what_comes_out_from_behind_the_airframe_is_not_approaching(
+    tmp_path, color_model, lens_file
+):
+    cv2.imwrite(
+        str(tmp_path / "mask.png"), np.pad(np.full((600, 300), 255, np.uint8), [(0, 0), (300, 0)])
+    )
+    rig = build_rig(
+        CameraConfig(lens=lens_file, mount="down", field_deg=(0, 100), mask=tmp_path / "mask.png")
+    )
+    pipeline, found = None, []
+    for step in range(25):
+        frame = Frame((fisheye([(bearing(-4 + step / 2, -25), 8, RED)]),), captured_ns=step * 10**8)
+        pipeline = pipeline or Detecting(
+            DetectorConfig(model=color_model, input_size="512x256")
+        ).start(rig, frame)
+        found += pipeline.analyse("a", step, frame).detections
+    assert len(found) > 15
+    assert not any(one.HasField("time_to_contact_s") for one in found)

@@ -14,7 +14,9 @@ from pymavlink.quaternion import QuaternionBase
 
 from ringsight.errors import ConfigError, SourceError
 from ringsight.geometry.rotations import levelling, matrix_of, quaternion_of, slerp
-from ringsight.telemetry.link import TelemetryLink
+from ringsight.telemetry.boot_clock import BootClock
+from ringsight.telemetry.history import History
+from ringsight.telemetry.link import RateRequest, TelemetryLink
 from ringsight.telemetry.tlog import TelemetryLog
 from tests.support.autopilot import HOME_DEG, Autopilot, log_of, on_udp, spinning
 from tests.support.flying import wait_for
@@ -134,3 +136,32 @@ def test_logs_that_cannot_be_used(tmp_path, content, cause):
     (tmp_path / "flight.tlog").write_bytes(content)
     with pytest.raises(SourceError, match=cause):
         TelemetryLog(tmp_path / "flight.tlog", None, 1, 0)
+
+
+def test_a_link_that_backs_up_gives_stale_poses_or_none():
+    clock, ms = BootClock(), 10**6
+    for now_ms in range(1000, 400_000, 250):
+        queue_ms = 5 if now_ms < 5000 else 2500
+        clock.note_exchange((now_ms - queue_ms - 5) * ms, (now_ms - queue_ms) * ms, now_ms * ms)
+        clock.note_arrival((now_ms - queue_ms) * ms, now_ms * ms)
+        assert clock.boot_ns == 0 or (now_ms > 200_000 and clock.boot_ns is None)
+    assert clock.boot_ns is None
+
+
+def test_trimmed_angles_are_not_mixed_with_quaternions():
+    history = History()
+    for time_ms in range(0, 1000, 10):
+        history.add(mavlink.MAVLink_attitude_quaternion_message(time_ms, 1, 0, 0, 0, 0, 0, 0))
+        history.add(mavlink.MAVLink_attitude_message(time_ms + 3, 0, -0.05, 0, 0, 0, 0))
+    assert all(error_deg(history.pose_at(time_ms), (0, 0, 0)) < 1e-6 for time_ms in (503, 1050))
+
+
+def test_a_refused_rate_is_lowered_and_then_left_alone():
+    request, rate_hz, asked = RateRequest(), 0.0, []
+    for _ in range(20):
+        if wish_hz := request.next_hz(rate_hz, 100):
+            asked.append(wish_hz)
+            rate_hz = wish_hz if wish_hz <= 40 else rate_hz
+    assert asked == [100, 100, 40]
+    deaf = RateRequest()
+    assert sum(bool(deaf.next_hz(0, 100)) for _ in range(60)) == 7

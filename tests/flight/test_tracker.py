@@ -71,6 +71,13 @@ def test_faint_candidates_keep_a_track_but_start_none(tracker):
     assert follow(tracker, 10, [one]).ids.tolist() == [2]
 
 
+def test_an_approach_that_turns_faint_does_not_swallow_the_sky(tracker):
+    for step in range(80):
+        one = (bearing(0, 0), 6 / max(3 - step / 20, 2), 0)
+        follow(tracker, step / 20, [one] * (step < 20), [one])
+    assert follow(tracker, 4, [(bearing(150, 0), 3, 0)]).ids.tolist() == [2]
+
+
 def test_a_new_name_keeps_the_id_and_a_neighbour_does_not_take_it(tracker):
     for step, class_id in enumerate([2, 2, 7, 2]):
         assert follow(tracker, step / 20, [(bearing(0, 0), 5, class_id)]).ids.tolist() == [1]
@@ -127,7 +134,9 @@ def test_feet_are_found_within_their_stated_uncertainty():
         assert error_m < min(0.05 * height_m / np.sin(dip), 2 * footing.sigmas_m[0])
 
 
-@pytest.mark.parametrize(("elevation_deg", "height_m"), [(-2, 10), (0, 10), (40, 10), (-45, 0.1)])
+@pytest.mark.parametrize(
+    ("elevation_deg", "height_m"), [(-2, 10), (0, 10), (40, 10), (89.5, 20), (-45, 0.1)]
+)
 def test_no_position_near_the_horizon_or_on_the_ground(elevation_deg, height_m):
     outline = np.array([bearing(np.cos(a), elevation_deg + np.sin(a)) for a in range(6)])
     center = bearing(0, elevation_deg)[None]

@@ -25,7 +25,7 @@ def looped_feed(source: Source) -> Feed:
             late_ns = time.monotonic_ns() - started_ns - frame.captured_ns
             late_frames = late_frames + 1 if late_ns > 0 else 0
             # A decoder that cannot catch up slows the film down, and does not age it.
-            if late_frames > _FRAMES_TO_CATCH_UP or late_ns > source.stall_s * 1e9:
+            if late_frames > _FRAMES_TO_CATCH_UP or late_ns > source.stall_s / 2 * 1e9:
                 started_ns += late_ns
             due_ns = started_ns + frame.captured_ns
             while (wait_ns := due_ns - time.monotonic_ns()) > _LONGEST_SLEEP_NS:

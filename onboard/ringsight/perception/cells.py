@@ -1,5 +1,6 @@
 """The coarse grid on which a network draws masks, laid over the views."""
 
+import cv2
 import numpy as np
 
 from ringsight.arrays import Bools, Floats, Ints
@@ -26,7 +27,10 @@ class CellGrid:
                 located = view.locate(centers[inside], layout.camera)
                 self.unseen[inside] = ~layout.camera.sees(*located)
         self.twins = self._find_twins(centers)
-        self.seams = self._find_seams(centers)
+        edges = self.view_edges[self.views]
+        depths = np.abs(np.dstack([centers, centers]) - edges).min(axis=2)
+        self.seams = self._find_seams(depths)
+        self._outer_edge = (depths < self.cell_px) & ~self.seams
 
     def points_of(self, cells: Floats) -> Floats:
         return (cells + 0.5) * self.cell_px - 0.5
@@ -52,12 +56,17 @@ class CellGrid:
         twins = -np.sort(-np.array(layers, np.int32).reshape(-1, height, width), axis=0)
         return np.asarray(twins[(twins >= 0).any(axis=(1, 2))])
 
-    def _find_seams(self, centers: Floats) -> Bools:
+    def _find_seams(self, depths: Floats) -> Bools:
         """The cells at a view's edge where the picture goes on in another place."""
-        edges = self.view_edges[self.views]
-        depths = np.abs(np.dstack([centers, centers]) - edges).min(axis=2)
         at_edge = depths < _SEAM_CELLS * self.cell_px
         return np.asarray(at_edge & ((self.twins >= 0) & ~at_edge.ravel()[self.twins]).any(axis=0))
+
+    def are_cut(self, cells_xywh: Ints) -> Bools:
+        """Whether each box reaches where the picture ends: a field's edge, or the airframe."""
+        sums = cv2.integral((self.unseen | self._outer_edge).view(np.uint8))
+        x, y = cells_xywh[:, :2].T
+        right, bottom = (cells_xywh[:, :2] + cells_xywh[:, 2:4]).T
+        return np.asarray(sums[bottom, right] - sums[y, right] - sums[bottom, x] + sums[y, x] > 0)
 
     def views_holding(self, boxes_xyxy: Floats) -> Ints:
         """The view that has most of each box; NO_VIEW for one that lies in padding."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from ringsight.arrays import Floats, Ints
+from ringsight.arrays import Bools, Floats, Ints
 from ringsight.geometry.lens import normalized
 from ringsight.geometry.mounts import looking_at
 from ringsight.geometry.outlines import Outlines, plane_centroids, rasterize, sphere_centroids
@@ -33,6 +33,7 @@ class Detections:
     centers_px: Floats  # (N, 2)
     boxes_xyxy: Floats  # (N, 4), around the outline in the camera's image
     outlines_px: Outlines  # owners count from 0 to N
+    is_cut: Bools  # (N,): it may go on beyond what is seen
     on_sphere: OnSphere | None = None  # None without a lens
 
     def __len__(self) -> int:
@@ -41,7 +42,12 @@ class Detections:
 
 _NONE = np.empty(0, np.intp)
 NO_DETECTIONS = Detections(
-    np.empty(0), _NONE, np.empty((0, 2)), np.empty((0, 4)), Outlines(np.empty((0, 2)), _NONE, _NONE)
+    np.empty(0),
+    _NONE,
+    np.empty((0, 2)),
+    np.empty((0, 4)),
+    Outlines(np.empty((0, 2)), _NONE, _NONE),
+    np.empty(0, bool),
 )
 
 
@@ -83,7 +89,7 @@ def place_faint(class_ids: Ints, boxes_xyxy: Floats, views: Ints, layout: Layout
 
 
 def place_objects(
-    instances: Instances, outlines: Outlines, leaders: Ints, layout: Layout
+    instances: Instances, outlines: Outlines, leaders: Ints, is_cut: Bools, layout: Layout
 ) -> Detections:
     """Carries outlines from the network's input to the camera, joining the parts of each object."""
     camera = layout.camera
@@ -99,13 +105,16 @@ def place_objects(
     starts = outlines_px.owner_starts()
     boxes = np.hstack([pick.reduceat(in_image, starts) for pick in (np.minimum, np.maximum)])
     scores, class_ids = instances.scores[kept], instances.class_ids[kept]
+    is_cut = np.isin(kept, leaders[is_cut])
     if camera.lens is None:
-        return Detections(scores, class_ids, plane_centroids(outlines_px), boxes, outlines_px)
+        return Detections(
+            scores, class_ids, plane_centroids(outlines_px), boxes, outlines_px, is_cut
+        )
     rays = outlines.points[:, 2:]
     centers, solid_angles = sphere_centroids(outlines_px.with_points(rays))
     on_sphere = OnSphere(_in_body(centers, camera), solid_angles, _in_body(rays, camera))
     centers_px = camera.nearest_pixels_of(centers)
-    return Detections(scores, class_ids, centers_px, boxes, outlines_px, on_sphere)
+    return Detections(scores, class_ids, centers_px, boxes, outlines_px, is_cut, on_sphere)
 
 
 def _join_parts(outlines: Outlines, leaders: Ints, camera: Camera) -> Outlines:

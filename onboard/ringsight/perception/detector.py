@@ -107,7 +107,9 @@ class Detector:
         instances = self._with_masks(rows[sure], boxes[sure], views[sure])
         outlines = trace_outlines(instances, self._grid)
         leaders = find_objects(instances, self._grid)
-        return Found(place_objects(instances, outlines, leaders, self.layout), truncated, faint)
+        is_cut = self._grid.are_cut(instances.windows.rows)
+        objects = place_objects(instances, outlines, leaders, is_cut, self.layout)
+        return Found(objects, truncated, faint)
 
     def _choose(self, rows: Floats) -> tuple[Floats, Floats, Ints]:
         """One candidate an object and view, the best first: rows, boxes and views."""

@@ -8,13 +8,13 @@ import numpy as np
 
 from ringsight.arrays import Floats
 from ringsight.capture.frame import Frame
-from ringsight.geometry.rotations import levelling
 from ringsight.perception.detections import NO_DETECTIONS, NOTHING_FAINT, Detections, Faint
 from ringsight.perception.detector import Detector
 from ringsight.perception.head import InvalidOutput
 from ringsight.stopwatch import Stopwatch
 from ringsight.telemetry.pose import Pose
 from ringsight.views.blank import BlankCheck
+from ringsight.views.gimbal import tilt_for
 from ringsight.views.planner import Planner
 from ringsight.views.rig import Rig
 
@@ -65,7 +65,7 @@ class Viewing(ABC):
         if frame.frozen:
             return Status.BLIND if self._blank_check.is_blank(frame) else Status.FROZEN
         if self.rig.level_rad:
-            self._aim(levelling(pose.ned_from_body, self.rig.level_rad) if pose else np.eye(3))
+            self._aim(tilt_for(pose.ned_from_body, self.rig.level_rad) if pose else np.eye(3))
             self.watch.lap("level")
         return None
 
@@ -77,7 +77,7 @@ class Pipeline(Viewing):
 
     def _look_through(self, planner: Planner) -> None:
         layout = planner.layout(self.detector.size_px)
-        self.detector.look_through(layout, levelled=bool(self.rig.level_rad) and not layout.is_raw)
+        self.detector.look_through(layout, levelled=planner.has_gimbal)
 
     def _aim(self, level_from_body: Floats) -> None:
         self.detector.aim(level_from_body)

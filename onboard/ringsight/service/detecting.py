@@ -120,6 +120,8 @@ class Detecting:
         _log.info("running on %s, at %dx%d: %s", engine.name, *pipeline.detector.size_px, kinds)
         if rig.lens is not None:
             _log.info("bearings are for a camera with %s", rig.mount)
+        if rig.level_rad and not planner.has_gimbal:
+            _log.info("the views stay fixed to the body, as level ones would not hold this field")
         return pipeline
 
     def describe(self, info: pb.Info) -> None:

@@ -13,7 +13,7 @@ from ringsight.service.analysis import Engines
 from ringsight.service.config import SegmenterConfig
 from ringsight.service.world_messages import fill_pose
 from ringsight.telemetry.pose import NO_POSES, Poses
-from ringsight.views.label_planner import SegmenterInput, in_strides
+from ringsight.views.label_planner import LabelPlanner, SegmenterInput, in_strides
 from ringsight.views.layout import Layout
 from ringsight.views.planner import Planner, ViewChoice
 from ringsight.views.rig import Rig
@@ -47,9 +47,9 @@ class LabellingPipeline(Viewing):
     def _look_through(self, planner: Planner) -> None:
         model = self._segmenter.model
         layout = segmenting.lay_out_views(model, planner.camera, self._wanted, self._views)
-        self._segmenter.look_through(
-            layout, levelled=bool(self.rig.level_rad) and not layout.is_raw
-        )
+        # Its views do not grow as the detector's do, and only a full turn keeps most of the field.
+        is_strip = LabelPlanner(planner.camera, self._views, model.diet).is_panorama
+        self._segmenter.look_through(layout, levelled=is_strip and planner.has_gimbal)
 
     def _aim(self, level_from_body: Floats) -> None:
         self._segmenter.aim(level_from_body)

@@ -12,6 +12,8 @@ from ringsight.telemetry.pose import Pose
 
 POSE_MESSAGES = ("ATTITUDE_QUATERNION", "ATTITUDE", "GLOBAL_POSITION_INT", "LOCAL_POSITION_NED")
 _REBOOT_MS = 2000  # time has gone back by more than any reordering
+_HIGHEST_SEASIDE_MM = 200_000
+_GREATEST_STEP_M = 30  # between two heights; more means that home has moved
 _LEAST_BASE_MS = 15  # stamps are whole milliseconds, so closer samples give a poor rate
 
 
@@ -22,9 +24,12 @@ class _Series:
         self._widest_gap_ms, self._farthest_ahead_ms = widest_gap_ms, farthest_ahead_ms
         self._most = most
         self.samples: list[tuple[int, Floats]] = []
+        self.usable_from_ms = math.inf  # when two samples first came close enough together
 
     def add(self, time_ms: int, value: Floats) -> None:
         if np.isfinite(value).all() and not (self.samples and time_ms <= self.samples[-1][0]):
+            if self.samples and time_ms - self.samples[-1][0] <= self._widest_gap_ms:
+                self.usable_from_ms = min(self.usable_from_ms, self.samples[-1][0])
             self.samples.append((time_ms, value))
             if len(self.samples) > 2 * self._most:
                 self.samples = self.samples[-int(self._most) :]
@@ -45,19 +50,17 @@ class _Series:
             return None
         return start, end, (time_ms - start_ms) / (end_ms - start_ms)
 
-    @property
-    def rate_hz(self) -> float:
+    def rate_hz(self, now_ms: int) -> float:
         recent = self.samples[-20:]
-        return 1e3 * (len(recent) - 1) / (recent[-1][0] - recent[0][0]) if len(recent) > 1 else 0.0
-
-    def linear_at(self, time_ms: float) -> Floats | None:
-        found = self.around(time_ms)
-        return None if found is None else found[0] + (found[1] - found[0]) * found[2]
+        if len(recent) < 2 or now_ms - recent[-1][0] > self._widest_gap_ms:
+            return 0.0
+        return 1e3 * (len(recent) - 1) / (recent[-1][0] - recent[0][0])
 
 
 class History:
     def __init__(self, most_samples: float = math.inf) -> None:
-        self._attitudes = _Series(300, 100, most_samples)
+        # Apart, as ArduPlane trims its angles and not its quaternion.
+        self._quaternions, self._angles = (_Series(300, 100, most_samples) for _ in range(2))
         self._heights, self._local_heights, self._places = (
             _Series(1200, 1200, most_samples) for _ in range(3)
         )
@@ -73,40 +76,53 @@ class History:
         if kind == "ATTITUDE_QUATERNION":
             turn = np.array([message.q1, message.q2, message.q3, message.q4])
             if abs((length := np.linalg.norm(turn)) - 1) < 0.01:  # all zeros means none yet
-                self._attitudes.add(time_ms, turn / length)
+                self._quaternions.add(time_ms, turn / length)
         elif kind == "ATTITUDE":
             angles = message.roll, message.pitch, message.yaw
             if all(map(math.isfinite, angles)):
-                self._attitudes.add(time_ms, quaternion_of(*angles))
+                self._angles.add(time_ms, quaternion_of(*angles))
         elif kind == "LOCAL_POSITION_NED":
             self._local_heights.add(time_ms, np.array([-message.z]))
         else:
-            self._heights.add(time_ms, np.array([message.relative_alt / 1e3]))
+            # Until it has a home, PX4 gives the altitude above the sea here.
+            if not message.relative_alt == message.alt > _HIGHEST_SEASIDE_MM:
+                self._heights.add(time_ms, np.array([message.relative_alt / 1e3]))
             if message.lat or message.lon:  # both are 0 without a fix
                 self._places.add(time_ms, np.array([message.lat, message.lon]) / 1e7)
 
     @property
     def attitude_times_ms(self) -> tuple[int, int] | None:
         """Of the first and the newest."""
-        samples = self._attitudes.samples
-        return (samples[0][0], samples[-1][0]) if samples else None
+        firsts = [one.samples[0][0] for one in (self._quaternions, self._angles) if one.samples]
+        newest = self._attitudes_at(self.newest_ms).samples or self._quaternions.samples
+        return (min(firsts), newest[-1][0]) if newest else None
+
+    def _attitudes_at(self, time_ms: float) -> _Series:
+        is_early = time_ms < self._quaternions.usable_from_ms - 1
+        return self._angles if is_early else self._quaternions
 
     @property
     def attitude_rate_hz(self) -> float:
-        return self._attitudes.rate_hz
+        return self._attitudes_at(self.newest_ms).rate_hz(self.newest_ms)
+
+    @property
+    def quaternion_rate_hz(self) -> float:
+        return self._quaternions.rate_hz(self.newest_ms)
 
     @property
     def height_rate_hz(self) -> float:
-        return self._heights.rate_hz
+        return self._heights.rate_hz(self.newest_ms)
 
     def pose_at(self, time_ms: float) -> Pose | None:
-        if (attitudes := self._attitudes.around(time_ms)) is None:
+        if (attitudes := self._attitudes_at(time_ms).around(time_ms)) is None:
             return None
         # The local origin need not be home, so the two heights must never take turns.
         heights = self._heights if self._heights.samples else self._local_heights
-        height, place = heights.linear_at(time_ms), None
+        height = place = None
+        if (found := heights.around(time_ms)) and abs(found[1] - found[0]) < _GREATEST_STEP_M:
+            height = float((found[0] + (found[1] - found[0]) * found[2])[0])
         if places := self._places.around(time_ms):
             start, end, share = places
             moved = (end - start + 180) % 360 - 180  # also across the date line
             place = float(start[0] + moved[0] * share), float(start[1] + moved[1] * share)
-        return Pose(slerp(*attitudes), None if height is None else float(height[0]), place)
+        return Pose(slerp(*attitudes), height, place)

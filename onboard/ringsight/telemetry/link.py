@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections import deque
+from collections import defaultdict, deque
 from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
@@ -20,7 +20,30 @@ _POSITION_HZ = 10
 _TICK_S = 0.25
 _HEARTBEAT_TICKS, _REQUEST_TICKS = 4, 8
 _RETRY_S = 1.0
-_FRESH_NS = 300_000_000
+_FRESH_NS = 150_000_000
+_LOWER_RATES_HZ, _RARELY = (40.0, 20.0), 15
+_QUATERNION = mavlink.MAVLINK_MSG_ID_ATTITUDE_QUATERNION
+_POSITION = mavlink.MAVLINK_MSG_ID_GLOBAL_POSITION_INT
+
+
+class RateRequest:
+    """ArduPilot refuses a rate near that of its main loop, so lower ones are tried, then rarely."""
+
+    def __init__(self) -> None:
+        self._failures = 0
+        self._is_waiting = False
+
+    def next_hz(self, rate_hz: float, wanted_hz: float) -> float | None:
+        """Only for what is too slow: another program may have asked for more."""
+        steps = [min(one, wanted_hz) for one in (wanted_hz, wanted_hz, *_LOWER_RATES_HZ)]
+        if rate_hz >= 0.8 * steps[min(self._failures, len(steps) - 1)]:
+            self._is_waiting = False
+            return None
+        self._failures += self._is_waiting
+        self._is_waiting = True
+        if self._failures < len(steps):
+            return steps[self._failures] if rate_hz < 0.8 * steps[self._failures] else None
+        return None if self._failures % _RARELY else steps[-1]
 
 
 @dataclass
@@ -29,6 +52,7 @@ class _Boot:
 
     history: History = field(default_factory=lambda: History(_KEPT_SAMPLES))
     clock: BootClock = field(default_factory=BootClock)
+    requests: dict[int, RateRequest] = field(default_factory=lambda: defaultdict(RateRequest))
 
 
 class TelemetryLink:
@@ -41,7 +65,7 @@ class TelemetryLink:
         self._boot = _Boot()
         self._questions_ns: deque[int] = deque(maxlen=16)
         self._strangers: frozenset[tuple[int, int]] = frozenset()
-        self._port_fault = ""
+        self._port_fault, self._heard_s = "", -_RETRY_S
         self._stopped = threading.Event()
         self.reboots = 0
 
@@ -76,6 +100,8 @@ class TelemetryLink:
         age_ns = self._attitude_age_ns()
         if self._port_fault:
             return self._port_fault
+        if self._boot.clock.boot_ns is None and self.round_trip_ns:
+            return f"TIMESYNC on {self._address} is too slow, or has stopped: times are not known"
         if age_ns == float("inf"):
             heard = ", ".join("{}/{}".format(*one) for one in sorted(self._strangers))
             whom = "system {} component {}".format(*self._autopilot)
@@ -106,6 +132,7 @@ class TelemetryLink:
                 sender = message.get_srcSystem(), message.get_srcComponent()
                 if sender == self._autopilot:
                     port.keep_sender()
+                    self._heard_s = arrived_ns / 1e9
                     self._take(message, arrived_ns)
                 elif message.get_type() == "HEARTBEAT" and len(self._strangers) < 8:
                     self._strangers |= {sender}
@@ -130,13 +157,14 @@ class TelemetryLink:
         if ticks % _HEARTBEAT_TICKS == 0:
             kind = mavlink.MAV_TYPE_ONBOARD_CONTROLLER, mavlink.MAV_AUTOPILOT_INVALID
             talk.heartbeat_send(*kind, 0, 0, mavlink.MAV_STATE_ACTIVE)
-        history = self._boot.history
-        # Only what is too slow: another program may have asked for more.
-        rates = {
-            mavlink.MAVLINK_MSG_ID_ATTITUDE_QUATERNION: (self.attitude_rate_hz, self._attitude_hz),
-            mavlink.MAVLINK_MSG_ID_GLOBAL_POSITION_INT: (history.height_rate_hz, _POSITION_HZ),
+        boot = self._boot
+        if ticks % _REQUEST_TICKS != 2 or time.monotonic() - self._heard_s > _RETRY_S:
+            return
+        needs = {
+            _QUATERNION: (boot.history.quaternion_rate_hz, self._attitude_hz),
+            _POSITION: (boot.history.height_rate_hz, _POSITION_HZ),
         }
-        for message_id, (rate_hz, wanted_hz) in rates.items():
-            if ticks % _REQUEST_TICKS == 2 and rate_hz < 0.8 * wanted_hz:
-                request = mavlink.MAV_CMD_SET_MESSAGE_INTERVAL, 0, message_id, 1e6 / wanted_hz
+        for message_id, (rate_hz, wanted_hz) in needs.items():
+            if asked_hz := boot.requests[message_id].next_hz(rate_hz, wanted_hz):
+                request = mavlink.MAV_CMD_SET_MESSAGE_INTERVAL, 0, message_id, 1e6 / asked_hz
                 talk.command_long_send(*self._autopilot, *request, 0, 0, 0, 0, 0)

@@ -18,6 +18,7 @@ from ringsight.telemetry.pose import Pose
 _log = logging.getLogger(__name__)
 
 _STAMP_BYTES = 8
+_LATE_MS = 10_000
 _MOST_BYTES = 2 << 30
 _IDS = [getattr(mavlink, f"MAVLINK_MSG_ID_{name}") for name in POSE_MESSAGES]
 _ID = b"[" + re.escape(bytes(_IDS)) + b"]"
@@ -58,10 +59,15 @@ class TelemetryLog:
             if message.get_srcComponent() != component_id:
                 continue
             boots = vehicles[message.get_srcSystem()]
-            if boots[-1].history.is_rebooted_by(message):
+            began_ms = logged_us / 1e3 - message.time_boot_ms
+            # Its uptime can be higher than before, if it was not heard for a while.
+            if (
+                boots[-1].history.is_rebooted_by(message)
+                or began_ms > boots[-1].began_ms + _LATE_MS
+            ):
                 boots.append(_Boot())
             boots[-1].history.add(message)
-            boots[-1].began_ms = min(boots[-1].began_ms, logged_us / 1e3 - message.time_boot_ms)
+            boots[-1].began_ms = min(boots[-1].began_ms, began_ms)
         flown = {
             system: kept
             for system, boots in vehicles.items()

@@ -43,6 +43,8 @@ def _swayed(bearings: Floats, sway_rad: float) -> Floats:
     ways = np.linspace(0, 2 * np.pi, _SWAYS, endpoint=False)
     tilts = [turn_about(sway_rad * np.array([np.cos(way), np.sin(way), 0])) for way in ways]
     gained = np.concatenate([bearings[::_SWAY_THINNING] @ tilt.T for tilt in tilts])
+    if azimuth_arc(bearings, 0) != FULL_TURN:  # it would be the sky ahead, in a climb
+        return np.concatenate([bearings, gained])
     highest = max(float(elevation_rad(bearings).max()), _HIGHEST_GAIN_RAD)
     return np.concatenate([bearings, gained[elevation_rad(gained) <= highest]])
 

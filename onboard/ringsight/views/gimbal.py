@@ -11,12 +11,19 @@ import numpy as np
 
 from ringsight.arrays import Floats, Image
 from ringsight.geometry.lens import off_axis, pixel_grid, rays_at
+from ringsight.geometry.rotations import levelling
 from ringsight.views.camera import Camera
 from ringsight.views.layout import Layout, Rect, UnfoldedView
 from ringsight.views.table import UNSEEN, SamplingTable
 
 _LONGEST_STEP_RAD = math.radians(3.2)  # interpolation then errs by about 0.02 degrees
 _STEPS_PX = (16, 8, 4, 2)
+
+
+def tilt_for(ned_from_body: Floats, most_rad: float) -> Floats:
+    """level_from_body. It lets go in aerobatics, where what the views leave out is not sky."""
+    upright = min(max(2 * float(ned_from_body[2, 2]), 0), 1)  # falls from 60 to 90 degrees of tilt
+    return levelling(ned_from_body, most_rad * upright)
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,6 +18,7 @@ ViewChoice = ViewName | Sequence[Tile]
 
 MAX_INPUT_SIDE_PX = 8192
 _NARROW_RAD = np.radians(55)  # a pinhole picture stretches things too much beyond this
+_MOST_GIMBAL_GROWTH = 2.2  # in area
 _AREA_IN_TRAINED_AREAS = (1.0, 2.0)  # the least and most that unfolded views get by default
 
 
@@ -42,22 +43,26 @@ class _Letterbox:
         return [RawView(rect, source)]
 
 
+def _is_narrow(coverage: Coverage) -> bool:
+    return bool((coverage.bearings @ coverage.camera.axis).min() > np.cos(_NARROW_RAD))
+
+
 def _plan_for(coverage: Coverage, choice: ViewChoice) -> Strips | Tiles:
     if not isinstance(choice, str):
         return Tiles(list(choice))
     if choice == "tiles":
         return Tiles(cube_faces(coverage))
     strips = Strips(coverage, "cylinder" if choice == "cylinder" else "panorama")
-    narrow = (coverage.bearings @ coverage.camera.axis).min() > np.cos(_NARROW_RAD)
-    if narrow and (choice == "auto" or not strips.has_band):
+    if _is_narrow(coverage) and (choice == "auto" or not strips.has_band):
         return Tiles(along_axis(coverage))
     return strips
 
 
 class Planner:
     def __init__(self, camera: Camera, choice: ViewChoice = "auto", sway_rad: float = 0.0) -> None:
-        """With `sway_rad` the views are for a gimbal, and hold the field at any tilt up to it."""
+        """With `sway_rad` the views may be a gimbal's, and hold the field at any tilt up to it."""
         self.camera = camera
+        self.has_gimbal = False
         self._plan: _Letterbox | Strips | Tiles
         if choice == "raw" or (camera.lens is None and choice == "auto"):
             self._plan = _Letterbox(camera)
@@ -68,8 +73,11 @@ class Planner:
         self._native_px_per_rad = coverage.native_px_per_rad
         self._plan = _plan_for(coverage, choice)
         self._level_area_sr = float(np.prod(self._plan.extent_rad))  # a gimbal keeps the scale
-        if sway_rad:
-            self._plan = _plan_for(Coverage(camera, sway_rad), choice)
+        # The user's own tiles must not turn away from what they are aimed at.
+        if sway_rad and isinstance(choice, str) and not _is_narrow(coverage):
+            swayed = _plan_for(Coverage(camera, sway_rad), choice)
+            if np.prod(swayed.extent_rad) <= _MOST_GIMBAL_GROWTH * self._level_area_sr:
+                self._plan, self.has_gimbal = swayed, True
 
     def natural_size(self, trained_px: int, stride: int) -> Size:
         """The raw image as in training; unfolded views as fine as the sensor, within a budget."""

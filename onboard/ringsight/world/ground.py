@@ -50,7 +50,8 @@ def find_footing(
     inset = np.minimum(depth / reach, width * stoutness)
     distance = near + inset
 
-    rows = np.flatnonzero(distance < 1 / math.tan(_LEAST_DIP_RAD))
+    is_below = np.maximum.reduceat(outline[:, 2], starts) > math.sin(_LEAST_DIP_RAD)
+    rows = np.flatnonzero(is_below & (np.abs(distance) < 1 / math.tan(_LEAST_DIP_RAD)))
     squared_reach = 1 + distance**2
     variances = (
         (height_m * squared_reach * _ANGLE_SIGMA_RAD) ** 2

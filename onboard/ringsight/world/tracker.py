@@ -24,6 +24,7 @@ _FIRST_RATE_RAD_S, _TURNING_RATE_RAD_S = (
     1.5,
 )  # the second, while the aircraft's turn is unknown
 _FIRST_GROWTH_PER_S, _GROWTH_NOISE = 1.0, 0.005
+_MOST_GROWTH_PER_S = 5.0
 _GATE, _FAINT_GATE = 16.0, 9.0  # squared standard deviations
 _SIZE_SPREAD, _MOST_SIZE_STEP = 0.3, 1.2  # natural logarithms
 _OTHER_CLASS_COST, _MOST_VOTES = 6.0, 10
@@ -117,7 +118,9 @@ class Tracker:
 
         renewed = np.concatenate([rows, held])
         self._directions.put(renewed, _on_sphere(directions), renewed)
-        self._sizes.put(renewed, sizes, renewed)
+        self._sizes.put(rows, sizes, rows)
+        # Nothing measured these, so their growth must not be carried on.
+        self._sizes.rates[held], self._sizes.spreads[held, 1:] = 0, (0, _FIRST_GROWTH_PER_S**2)
         self._book["seen_s"][renewed] = time_s
 
         places = np.full(len(seen), -1)
@@ -143,8 +146,12 @@ class Tracker:
         radii = np.exp(self._sizes.values[:, 0])
         # What is near or passes quickly also changes its pace quickly.
         noise = (0.1 + 0.5 * speeds + 2 * radii + _TURNING_NOISE * (not steady)) ** 2
-        growths = self._sizes.rates[:, 0]
+        growths = self._sizes.rates[:, 0].clip(-_MOST_GROWTH_PER_S, _MOST_GROWTH_PER_S)
         sizes = self._sizes.after(seconds, _GROWTH_NOISE + 0.1 * growths**4)
+        last = self._sizes.values
+        sizes.values = sizes.values.clip(
+            last - _MOST_SIZE_STEP, np.minimum(last + _MOST_SIZE_STEP, 0.5)
+        )
         sizes.rates[:, 0] /= np.maximum(1 - growths * seconds, 0.5)  # contact draws nearer
         return _on_sphere(self._directions.after(seconds, noise)), sizes
 

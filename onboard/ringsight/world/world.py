@@ -1,12 +1,11 @@
 """Puts each frame's detections into the world: directions, tracks and places."""
 
 import itertools
-import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from ringsight.arrays import Bools, Floats, Ints
+from ringsight.arrays import Floats, Ints
 from ringsight.geometry.lens import normalized
 from ringsight.perception.detections import Detections, Faint
 from ringsight.telemetry.pose import Pose
@@ -16,8 +15,8 @@ from ringsight.world.ground import Footing, find_footing
 from ringsight.world.sightings import Sightings
 from ringsight.world.tracker import Tracked, Tracker
 
-_EDGE_PX, _EDGE_RAD = 2.0, math.radians(1.5)
 _NESTED, _MOST_REPEAT_RATIO = 0.8, 2.0
+_LOST_CAMERA_S = 2.0
 _LEAST_RADIUS_RAD = 1e-4
 
 
@@ -35,6 +34,16 @@ class _Frame:
     def __init__(self, tracker: Tracker) -> None:
         self.tracker, self.is_world = tracker, False
         self.from_body: Floats = np.eye(3)
+        self._cameras: dict[str, tuple[float, float]] = {}  # the last frame's time and interval
+
+    def slowest_interval_s(self, camera: str, time_s: float) -> float:
+        """Tracks must wait for the slowest of the cameras that share them."""
+        self._cameras[camera] = time_s, time_s - self._cameras.get(camera, (time_s, 0))[0]
+        return max(
+            max(interval_s, time_s - last_s)
+            for last_s, interval_s in self._cameras.values()
+            if time_s - last_s < _LOST_CAMERA_S
+        )
 
     def follow(self, pose: Pose | None) -> None:
         if self.is_world != (pose is not None):
@@ -51,7 +60,6 @@ class World:
         self.tracks, self._ground_m, self._height_sigma_m = tracks, ground_m, height_sigma_m
         self._ids = itertools.count(1)
         self._frames: dict[str | None, _Frame] = {}
-        self._times_s: dict[str, float] = {}
 
     def place(
         self,
@@ -67,7 +75,6 @@ class World:
         pose = pose if camera.lens else None
         if not (self.tracks or pose):
             return InWorld()
-        is_cut = _is_cut(found, camera)
         bearings_ned = tracked = rates = footing = None
         if self.tracks:
             key = None if camera.lens else name
@@ -75,8 +82,8 @@ class World:
                 key, _Frame(Tracker(self._ids))
             )
             frame.follow(pose)
-            interval_s, self._times_s[name] = time_s - self._times_s.get(name, time_s), time_s
-            seen = _sightings(found, camera, frame.from_body, is_cut)
+            interval_s = frame.slowest_interval_s(name, time_s)
+            seen = _sightings(found, camera, frame.from_body)
             groups = _groups(found, seen) if may_repeat else np.arange(len(seen))
             dim = _faint_sightings(faint, camera, frame.from_body)
             tracked = frame.tracker.update(
@@ -89,22 +96,9 @@ class World:
                 outline = sphere.outline_bearings @ pose.ned_from_body.T
                 starts, height_m = found.outlines_px.owner_starts(), pose.height_m - self._ground_m
                 footing = find_footing(
-                    bearings_ned, outline, starts, is_cut, height_m, self._height_sigma_m
+                    bearings_ned, outline, starts, found.is_cut, height_m, self._height_sigma_m
                 )
         return InWorld(bearings_ned, tracked, rates, footing)
-
-
-def _is_cut(found: Detections, camera: Camera) -> Bools:
-    boxes, size = found.boxes_xyxy, np.array(camera.size_px)
-    is_cut: Bools = ((boxes[:, :2] < _EDGE_PX) | (boxes[:, 2:] > size - 1 - _EDGE_PX)).any(axis=1)
-    if found.on_sphere and camera.lens:
-        low = max(camera.lit_rad[0], camera.lens.field_rad[0])
-        high = min(camera.lit_rad[1], camera.lens.field_rad[1])
-        along = found.on_sphere.outline_bearings @ camera.mount.body_from_camera[:, 2]
-        nearest = math.cos(low + _EDGE_RAD) if low else 2
-        at_edge = (along > nearest) | (along < math.cos(high - _EDGE_RAD))
-        is_cut |= np.logical_or.reduceat(at_edge, found.outlines_px.owner_starts())
-    return is_cut
 
 
 def _groups(found: Detections, seen: Sightings) -> Ints:
@@ -131,7 +125,7 @@ def _nominal_rays(pixels: Floats, camera: Camera) -> Floats:
     return normalized(np.column_stack([plane, np.ones(len(plane))]))
 
 
-def _sightings(found: Detections, camera: Camera, from_body: Floats, is_cut: Bools) -> Sightings:
+def _sightings(found: Detections, camera: Camera, from_body: Floats) -> Sightings:
     directions: Floats
     if found.on_sphere:
         directions, areas = found.on_sphere.bearings @ from_body.T, found.on_sphere.solid_angles_sr
@@ -140,7 +134,7 @@ def _sightings(found: Detections, camera: Camera, from_body: Floats, is_cut: Boo
         areas_px = np.bincount(outlines.ring_owners, outlines.ring_areas(), len(found))
         areas = np.abs(areas_px) / max(camera.size_px) ** 2
     radii = np.maximum(np.sqrt(areas / np.pi), _LEAST_RADIUS_RAD)
-    return Sightings(directions, radii, found.class_ids, is_cut)
+    return Sightings(directions, radii, found.class_ids, found.is_cut)
 
 
 def _faint_sightings(faint: Faint, camera: Camera, from_body: Floats) -> Sightings:

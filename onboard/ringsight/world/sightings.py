@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from ringsight.arrays import Bools, Floats, Ints
 
-_CENTRE_NOISE, _LEAST_NOISE_RAD = 0.15, 0.002  # of a radius; and about a pixel
+_CENTRE_NOISE, _LEAST_NOISE_RAD = 0.4, 0.002  # of a radius; and about a pixel
 _SIZE_NOISE = 0.04
 
 

@@ -28,7 +28,8 @@ _MOST_GROWTH_PER_S = 5.0
 _GATE, _FAINT_GATE = 16.0, 9.0  # squared standard deviations
 _SIZE_SPREAD, _MOST_SIZE_STEP = 0.3, 1.2  # natural logarithms
 _OTHER_CLASS_COST, _MOST_VOTES = 6.0, 10
-_SENIORITY, _SENIOR_FRAMES = 1.5, 30  # a young track is more often a false start
+_SENIORITY, _SENIOR_FRAMES = 4.0, 30  # a young track is more often a false start
+_LEAST_NOISE, _NOISE_BY_SPEED, _NOISE_BY_RADIUS = 0.1, 0.25, 0.3  # rad/s in a second
 _TURNING_NOISE = 0.25
 _CUT_FOR_S = 0.3
 _SIZE_JUMP = 16.0  # squared standard deviations: it was hidden, or merged with another
@@ -145,7 +146,8 @@ class Tracker:
         speeds = np.sqrt((self._directions.rates**2).sum(axis=1))
         radii = np.exp(self._sizes.values[:, 0])
         # What is near or passes quickly also changes its pace quickly.
-        noise = (0.1 + 0.5 * speeds + 2 * radii + _TURNING_NOISE * (not steady)) ** 2
+        noise = _LEAST_NOISE + _NOISE_BY_SPEED * speeds + _NOISE_BY_RADIUS * radii
+        noise = (noise + _TURNING_NOISE * (not steady)) ** 2
         growths = self._sizes.rates[:, 0].clip(-_MOST_GROWTH_PER_S, _MOST_GROWTH_PER_S)
         sizes = self._sizes.after(seconds, _GROWTH_NOISE + 0.1 * growths**4)
         last = self._sizes.values

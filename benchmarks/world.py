@@ -22,7 +22,7 @@ from tests.support.autopilot import in_step_with, on_udp
 from tests.support.flying import flying
 from tests.support.processes import free_port
 
-SEEDS = (900_001, 900_002)
+SEEDS = (900_003, 900_004)  # the tracker was tuned on 900_001 and 900_002
 FRAMES_PER_S, SECONDS = 15, 8
 FIXED_INPUT, LEVEL_INPUT = "1792x352", "2080x448"  # both give the scale of training
 BANK = Patrol(roll_deg=30, rock_deg=0, yaw_rate_deg_s=180, lap_s=SECONDS)

@@ -31,7 +31,7 @@ _OTHER_CLASS_COST, _MOST_VOTES = 6.0, 10
 _SENIORITY, _SENIOR_FRAMES = 4.0, 30  # a young track is more often a false start
 _LEAST_NOISE, _NOISE_BY_SPEED, _NOISE_BY_RADIUS = 0.1, 0.25, 0.3  # rad/s in a second
 _TURNING_NOISE = 0.25
-_CUT_FOR_S = 0.3
+_PART_NOISE, _CUT_FOR_S = 1.5, 0.3
 _SIZE_JUMP = 16.0  # squared standard deviations: it was hidden, or merged with another
 
 
@@ -230,7 +230,7 @@ def _started_sizes(seen: Sightings) -> Filters:
 
 def _missing_rad(whole_rad: Floats, part_rad: Floats, is_part: Bools) -> Floats:
     """How far the centre of a part may be from that of the whole, as a standard deviation."""
-    return np.asarray(0.6 * is_part * np.maximum(whole_rad - part_rad, 0))
+    return np.asarray(_PART_NOISE * is_part * np.maximum(whole_rad - part_rad, 0))
 
 
 def _on_sphere(directions: Filters) -> Filters:

@@ -23,7 +23,7 @@ bundle: $(WORK)/clip $(WORK)/detector.onnx $(WORK)/segmenter.onnx
 
 $(WORK)/clip: | install
 	mkdir -p $(WORK)
-	$(BIN)/ringsight simulate clip -o $@ --seed 6 --seconds 8 --fps 12 --crf 27
+	$(BIN)/ringsight simulate clip -o $@ --seed 6 --seconds 8 --fps 12 --crf 28
 
 $(WORK)/images: | install
 	mkdir -p $(WORK)
@@ -32,7 +32,7 @@ $(WORK)/images: | install
 # Each image is new to the network a few times only, so little augmentation is needed.
 $(WORK)/detector.onnx: | $(WORK)/images
 	$(BIN)/ringsight train detector $(WORK)/images/detector -o $(WORK)/detector.pt \
-		--from-scratch --width 0.1875 --max-channels 320 --image-size 256 --epochs 7 \
+		--from-scratch --width 0.1875 --max-channels 320 --image-size 256 --epochs 5 \
 		--learning-rate 0.004 --set nbs=16 --set warmup_epochs=0.2 --set mask_ratio=2 \
 		--set mosaic=0 --set scale=0.2 --set hsv_s=0.3 --set hsv_v=0.2
 	$(BIN)/ringsight export $(WORK)/detector.pt -o $@ --images $(WORK)/images/detector/val/images
@@ -40,5 +40,5 @@ $(WORK)/detector.onnx: | $(WORK)/images
 $(WORK)/segmenter.onnx: | $(WORK)/images
 	OMP_NUM_THREADS=1 $(BIN)/ringsight train segmenter $(WORK)/images/segmenter \
 		-o $(WORK)/segmenter.pt --lens $(BUNDLED)/lens.yaml --mount down --input-size 1536x288 \
-		--width 0.15 --crop 384 --batch-size 4 --epochs 5 --learning-rate 0.004
+		--width 0.1875 --crop 384 --batch-size 4 --epochs 3 --learning-rate 0.004
 	$(BIN)/ringsight export $(WORK)/segmenter.pt -o $@

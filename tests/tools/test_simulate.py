@@ -1,8 +1,10 @@
 """`ringsight simulate` and `ringsight train detector`, with the files between them."""
 
+import re
 import shutil
 import signal
 import subprocess
+import sys
 import time
 
 import cv2
@@ -15,6 +17,7 @@ from ringsight.capture.video import VideoFile
 from ringsight.errors import RingsightError
 from ringsight.geometry.mounts import Mount
 from ringsight.geometry.outlines import rasterize
+from ringsight_export.checkpoint import load_checkpoint
 from ringsight_simulation.crops import polygon_of
 from ringsight_simulation.rendering import render
 from ringsight_simulation.truth_file import TruthFile
@@ -39,10 +42,9 @@ def lens(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def images(lens):
-    folder = lens.with_name("images")
-    options = "--frames", 3, "--lens", lens, "--input-size", "640x128"
-    done = ringsight("simulate", "training-set", "-o", folder, *options)
+def images(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("images")
+    done = ringsight("simulate", "training-set", "-o", folder, "--frames", 3)
     assert done.returncode == 0, done.stderr
     return folder
 
@@ -129,3 +131,55 @@ def test_bad_data_is_named(images, tmp_path, name, content, words):
     (folder / name).write_text(content)
     with pytest.raises(RingsightError, match=words):
         read_yolo_set(folder)
+
+
+# Fails the run if it looks up a host, or reaches for one.
+OFFLINE = """
+import os, sys
+
+def refuse(event, arguments):
+    if event in ("socket.getaddrinfo", "socket.gethostbyname", "socket.connect"):
+        os.write(2, f"went online: {arguments}".encode())
+        os._exit(9)
+
+sys.addaudithook(refuse)
+from ringsight.cli.main import main
+sys.exit(main())
+"""
+
+
+def training(data, *options):
+    quick = "--image-size", 128, "--batch-size", 4, "--device", "cpu"
+    return [sys.executable, "-c", OFFLINE, "train", "detector", *map(str, (data, *quick, *options))]
+
+
+def train(data, *options, **more):
+    return subprocess.run(
+        training(data, *options), capture_output=True, text=True, timeout=200, **more
+    )
+
+
+def test_a_detector_trains_from_scratch_offline_and_resumes(images, tmp_path):
+    options = "-o", "a.pt", "--from-scratch", "--width", 0.07
+    first = train(images / "detector", *options, "--epochs", 1, cwd=tmp_path)
+    assert first.stdout.startswith("epoch 1/1"), first.stderr
+    done = train(images / "detector", *options, "--epochs", 3, "--resume", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert "epoch 1/3" not in done.stdout
+    assert "a.pt has mask mAP50" in done.stdout
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a.curves.csv", "a.last.pt", "a.pt"]
+    rows = (tmp_path / "a.curves.csv").read_text().splitlines()
+    assert [row.split(",")[0] for row in rows] == ["epoch", "1", "2", "3"]
+    network = load_checkpoint(tmp_path / "a.pt", tmp_path).model
+    assert network.names == {0: "car", 1: "person"}
+    assert network.model[0].conv.out_channels == 8
+
+
+def test_a_run_that_does_harm_says_so(images, weights, tmp_path):
+    options = "--from", weights, "--epochs", 1, "--learning-rate", 0.3, "--set", "warmup_epochs=0"
+    more = "--set", "nbs=4", "--image-size", 256
+    done = train(images / "detector", "-o", tmp_path / "a.pt", *options, *more)
+    assert done.returncode == 0, done.stderr
+    # COCO numbers its classes otherwise, so only a match by name can score.
+    assert float(re.search(r"starts with mask mAP50 ([\d.]+)", done.stdout)[1]) > 10
+    assert "WORSE" in done.stdout

@@ -5,13 +5,20 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
+from ringsight.cli import train_detector
 from ringsight.cli.data_options import add_data_options, needs_train_extra, source_from
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     networks = parser.add_subparsers(required=True, metavar="NETWORK")
+    summary = str(train_detector.__doc__)
+    detector = networks.add_parser("detector", help=summary, description=summary)
+    detector.set_defaults(train=train_detector.run)
+    train_detector.add_options(detector)
+
     summary = "The Aerial-PASS segmenter, from folders of images and masks."
     segmenter = networks.add_parser("segmenter", help=summary, description=summary)
+    segmenter.set_defaults(train=_train_segmenter)
     add = segmenter.add_argument
     add("-o", "--output", type=Path, required=True, metavar="CHECKPOINT", help="the best epoch")
     add("--resume", action="store_true", help="go on from the last epoch that was saved")
@@ -42,6 +49,10 @@ def _weights(text: str) -> str | tuple[float, ...]:
 
 
 def run(options: argparse.Namespace) -> None:
+    options.train(options)
+
+
+def _train_segmenter(options: argparse.Namespace) -> None:
     with needs_train_extra("training"):
         from ringsight_training.hardware import open_hardware
         from ringsight_training.segmenter.lesson import Lesson

@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import torch
 import yaml
 from ultralytics.nn.tasks import load_checkpoint, yaml_model_load
 from ultralytics.utils import RANK
@@ -110,16 +111,16 @@ class Run:
             raise TrainingError(
                 f"{path} has other classes; give the same data, or leave out --resume"
             )
-        if not 0 < saved["epoch"] + 1 < before["epochs"]:
-            raise TrainingError(
-                f"{path} has had all its epochs; go on with --from {self._files.best}"
-            )
-        for key in self._settings.keys() - {*_OURS, "device", "optimizer", "lr0"}:
+        if not 0 < (done := saved["epoch"] + 1) < self._settings["epochs"]:
+            raise TrainingError(f"{path} has had {done} epochs already; give more --epochs")
+        for key in self._settings.keys() - {*_OURS, "device", "epochs"}:
             if before.get(key) != self._settings[key]:
                 raise TrainingError(
                     f"{path} was trained with {key} {before.get(key)}, not {self._settings[key]}; "
                     "give the same options, or leave out --resume"
                 )
+        before["epochs"] = self._settings["epochs"]  # Ultralytics takes them only from the file
+        torch.save(saved, copied)
         return copied
 
     def score(self, network: Any) -> Scores:

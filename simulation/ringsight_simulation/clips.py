@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ringsight import bundled
 from ringsight.drawing.video_writer import VideoWriter
+from ringsight.errors import LensError
 from ringsight.geometry.lens import Lens
 from ringsight.geometry.mounts import Mount
 from ringsight_simulation.flights import Flight
@@ -49,6 +50,8 @@ class Clip:
 
     def writing(self, folder: Path, crf: int = 23) -> Iterator[None]:
         """Yields after each frame. The files are named as the bundled ones; `crf` is x264's."""
+        if any(side % 2 for side in self.lens.size_px or ()):
+            raise LensError("H.264 needs even sides; state an even image size in the lens file")
         write_tlog(folder / bundled.TELEMETRY.name, Autopilot().messages(self.flight, self.seconds))
         with (
             closing(_CompactWriter(folder / bundled.CLIP.name, self.frames_per_s, crf)) as video,

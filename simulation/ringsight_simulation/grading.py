@@ -6,10 +6,10 @@ import numpy as np
 
 from ringsight.arrays import Image, Ints
 from ringsight.geometry.outlines import rasterize
+from ringsight.wire.label_map import NOT_SEEN
 from ringsight.wire.results import Detection, Seen
 from ringsight_simulation.classes import CLASSES, MOVERS
 from ringsight_simulation.truth import Sighting, Truth, longer_side_px
-from ringsight_training.segmenter.scores import confusion, iou_by_class
 
 SMALL_PX = 16  # things no longer than this count neither as found nor as missed
 _LEAST_IOU = 0.5
@@ -49,7 +49,8 @@ class Grades:
     objects: int = 0
     false_alarms: int = 0
     bearing_errors_deg: list[float] = field(default_factory=list)  # one for each object found
-    pixels: Ints = field(default_factory=lambda: np.zeros((len(CLASSES), len(CLASSES) + 1), int))
+    # By class: the pixels that are it, that are said to be it, and that are both.
+    pixels: Ints = field(default_factory=lambda: np.zeros((3, len(CLASSES)), int))
 
     def add_detections(self, seen: Seen, truth: Truth) -> None:
         self.objects += sum(one.label in MOVERS and one.size_px > SMALL_PX for one in truth.objects)
@@ -61,7 +62,10 @@ class Grades:
 
     def add_labels(self, class_ids: Image, truth: Truth) -> None:
         """For each of the camera's pixels. "Not seen" is wrong where the lens sees."""
-        self.pixels += confusion(truth.class_ids, class_ids, len(CLASSES))
+        lit = truth.class_ids != NOT_SEEN
+        true, said = truth.class_ids[lit], class_ids[lit]
+        for counts, ids in zip(self.pixels, (true, said, true[true == said]), strict=True):
+            counts += np.bincount(ids, minlength=len(CLASSES))[: len(CLASSES)]
 
     @property
     def found(self) -> int:
@@ -69,8 +73,8 @@ class Grades:
 
     @property
     def ious(self) -> dict[str, float]:
-        each = zip(CLASSES, iou_by_class(self.pixels).tolist(), strict=True)
-        return {name: iou for name, iou in each if not np.isnan(iou)}
+        each = zip(CLASSES, *self.pixels.tolist(), strict=True)
+        return {name: both / (true + said - both) for name, true, said, both in each if true + said}
 
     @property
     def miou_without_wires(self) -> float:

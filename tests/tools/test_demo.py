@@ -19,6 +19,7 @@ from ringsight.capture.video import VideoFile
 from ringsight.geometry.mounts import Mount
 from ringsight.wire import ringsight_pb2 as pb
 from ringsight.wire.results import Seen
+from ringsight_simulation.classes import CLASSES
 from ringsight_simulation.flights import Pose
 from ringsight_simulation.grading import Grades
 from ringsight_simulation.rendering import render
@@ -87,12 +88,22 @@ def test_grades_count_each_kind_of_mistake():
     assert grades.bearing_errors_deg == pytest.approx([36.87], abs=0.01)
 
 
+def test_miou_leaves_out_the_wires_and_the_dark():
+    sky, road, wire = map(CLASSES.index, ("sky", "road", "wire"))
+    true = np.array([[sky, sky, sky, road, road, wire, 255]], np.uint8)
+    said = np.array([[sky, sky, 255, road, road, road, sky]], np.uint8)
+    grades = Grades()
+    grades.add_labels(said, Truth(0, Pose((0, 0, -1)), (), true, true))
+    assert grades.ious == pytest.approx({"sky": 2 / 3, "road": 2 / 3, "wire": 0})
+    assert grades.miou_without_wires == pytest.approx(2 / 3)
+
+
 @pytest.fixture
 def start(tmp_path):
     """Starts a demo in `tmp_path / "here"`, where torch cannot be imported."""
     for name in ("here", "scratch", "absent"):
         (tmp_path / name).mkdir()
-    for module in ("torch", "ultralytics", "scipy", "matplotlib"):
+    for module in ("torch", "ultralytics", "scipy", "matplotlib", "PIL"):
         (tmp_path / f"absent/{module}.py").write_text(f"raise ModuleNotFoundError('no {module}')")
     search = os.pathsep.join(filter(None, [str(tmp_path / "absent"), os.environ.get("PYTHONPATH")]))
     with ExitStack() as stack:
@@ -124,7 +135,7 @@ def test_the_demo_runs_the_whole_system(start, tmp_path):
     demo = start("--seconds", 2, "--jsonl", "seen.jsonl")
     said, errors = demo.communicate(timeout=100)
     assert (demo.returncode, errors) == (0, "")
-    assert re.search(r"#\d+ +\d+ ms +\d+ seen \| \w+ [\d.]+ az", said)
+    assert re.search(r"#\d+ +\d+ ms +\d+ seen \| (car|person).* az", said)
     assert int(re.search(r"(\d+)% found", said)[1]) > 70
     assert float(re.search(r"mIoU ([\d.]+)", said)[1]) > 0.8
     assert "know only the simulator" in said

@@ -105,7 +105,7 @@ def _write_clip(options: argparse.Namespace, rig: Rig, folder: Path) -> _NextSte
     )
     _work_through(clip.writing(folder, options.crf), len(clip.times_s))
     video = options.output / bundled.CLIP.name
-    return [(["replay", video, "--detector", bundled.DETECTOR, "--video", "seen.mp4"], True)]
+    return [(["replay", video, "--config", bundled.CONFIG, "--video", "seen.mp4"], True)]
 
 
 def _write_training_set(options: argparse.Namespace, rig: Rig, folder: Path) -> _NextSteps:

@@ -13,7 +13,7 @@ WORK = build/bundle
 	touch $@
 
 demo: .venv-demo/installed
-	PATH="$(CURDIR)/.venv-demo/bin:$$PATH" ringsight demo $(DEMO_FLAGS)
+	.venv-demo/bin/ringsight demo $(DEMO_FLAGS)
 
 # Remakes the bundled files. With -j2 the networks train side by side. A step that is done is not
 # repeated: remove $(WORK) to start anew.

@@ -126,7 +126,7 @@ def start(tmp_path):
 
 def service_of(demo):
     """Its process id and its endpoint."""
-    endpoint = next(line.split()[-1] for line in demo.stdout if "ringsight view" in line)
+    endpoint = next(line.split()[-1] for line in demo.stdout if " view tcp:" in line)
     return int(Path(f"/proc/{demo.pid}/task/{demo.pid}/children").read_text()), endpoint
 
 

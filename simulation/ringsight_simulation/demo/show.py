@@ -1,6 +1,8 @@
 """The demo from start to end, and what it says."""
 
 import itertools
+import shlex
+import shutil
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -27,13 +29,13 @@ from ringsight_simulation.truth_file import TruthFile
 
 _OPENING = """\
 The service is starting on a simulated flight, seen through a panoramic annular lens.
-To watch it in a browser (--seconds 300 leaves time): ringsight view {endpoint}
+To watch it in a browser (--seconds 300 leaves time): {program} view {endpoint}
 
 A subscriber receives, of which twice a second is shown (frame, age, objects, directions):"""
 _CLOSING = """
 These models know only the simulator, and will fail on real footage. For yours, with the
 export extra (pip install '.[export]') and Ultralytics' COCO checkpoint, which is AGPL-3.0:
-  ringsight replay VIDEO --lens LENS --mount down --detector yolov8n-seg.pt --video seen.mp4"""
+  {program} replay VIDEO --lens LENS --mount down --detector yolov8n-seg.pt --video seen.mp4"""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,7 +58,7 @@ class Demo:
                     files.enter_context(written_whole(self.jsonl)).open("w")
                 )
             with running_service() as service, closing(Link(service.endpoint)) as link:
-                say(_OPENING.format(endpoint=service.endpoint))
+                say(_OPENING.format(program=_program(), endpoint=service.endpoint))
                 journal = Journal(link, len(truths), lines)
                 heard = listen(service, journal, self.seconds, say)
             _tell_speed(heard, VideoFile(bundled.CLIP).frames_per_s, say)
@@ -71,7 +73,7 @@ class Demo:
             if self.picture:
                 jpeg = cv2.imencode(".jpg", review.picture(), [cv2.IMWRITE_JPEG_QUALITY, 85])[1]
                 files.enter_context(written_whole(self.picture)).write_bytes(jpeg.tobytes())
-        say(f"Video     {video}\n{_CLOSING}")
+        say(f"Video     {video}\n{_CLOSING.format(program=_program())}")
 
     def _check_outputs(self) -> None:
         named = [
@@ -89,6 +91,13 @@ class Demo:
             check_video_name(self.video)
         if self.picture and self.picture.suffix.lower() not in (".jpg", ".jpeg"):
             raise OutputError(f"cannot write a picture as {self.picture}; end it in .jpg")
+
+
+def _program() -> str:
+    """After `make demo` it is not on the user's PATH."""
+    ours = Path(sys.executable).with_name("ringsight")
+    is_hidden = ours.exists() and shutil.which("ringsight") != str(ours)
+    return shlex.quote(str(ours)) if is_hidden else "ringsight"
 
 
 @contextmanager

@@ -78,7 +78,9 @@ def test_an_approach_that_turns_faint_does_not_swallow_the_sky(tracker):
     assert follow(tracker, 4, [(bearing(150, 0), 3, 0)]).ids.tolist() == [2]
 
 
-@pytest.mark.parametrize(("speed_m_s", "miss_m", "radius_m"), [(15, 5, 0.5), (25, 10, 0.3), (10, 2, 1)])
+@pytest.mark.parametrize(
+    ("speed_m_s", "miss_m", "radius_m"), [(15, 5, 0.5), (25, 10, 0.3), (10, 2, 1)]
+)
 def test_a_fast_close_pass_keeps_its_id(tracker, speed_m_s, miss_m, radius_m):
     for step in range(-50, 50):
         place = np.array([speed_m_s * step / 25, miss_m, 0])

@@ -55,11 +55,12 @@ def run(options: argparse.Namespace) -> None:
 def _train_segmenter(options: argparse.Namespace) -> None:
     with needs_train_extra("training"):
         from ringsight_training.hardware import open_hardware
+        from ringsight_training.options import recipe_from
         from ringsight_training.segmenter.lesson import Lesson
-        from ringsight_training.segmenter.recipe import recipe_from
+        from ringsight_training.segmenter.recipe import Recipe
         from ringsight_training.segmenter.training import Run, RunFiles
 
-    recipe, files = recipe_from(vars(options)), RunFiles.beside(options.output)
+    recipe, files = recipe_from(Recipe, vars(options)), RunFiles.beside(options.output)
     source = replace(source_from(options), hold_out=options.hold_out, panoramas=options.panoramas)
     with open_hardware(options.device, mixed_precision=not options.fp32) as hardware:
         if not hardware.leads:

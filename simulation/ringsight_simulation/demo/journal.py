@@ -48,8 +48,10 @@ class Journal:
             if not self.has_lap:
                 self.lap.append((detections, labels))
         if self._lines and self.lap:
+            first_frame = self.lap[0][0].frame
             more = {
+                "frame": detections.frame - first_frame,
                 "clip_frame": detections.frame % self._clip_frames,
-                "class_shares_frame": labels.frame,
+                "class_shares_frame": labels.frame - first_frame,
             }
             write_line(self._lines, frame_json([labels, detections]) | more)

@@ -1,12 +1,10 @@
 """The settings of a run."""
 
-from collections.abc import Mapping
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
 from ringsight.views.label_planner import STRIDE
-from ringsight_training.errors import TrainingError
 
 PAPER_CHECKPOINT = "yolov8s-seg.pt"
 
@@ -40,12 +38,3 @@ class Recipe(BaseModel):
         if self.learning_rate:  # its own choice of optimiser would ignore the rate
             chosen |= {"optimizer": "AdamW", "lr0": self.learning_rate, "warmup_bias_lr": 0.0}
         return chosen | dict(self.settings)
-
-
-def recipe_from(options: Mapping[str, Any]) -> Recipe:
-    try:
-        return Recipe(**{name: value for name, value in options.items() if value is not None})
-    except ValidationError as error:
-        first = error.errors()[-1]
-        option = str(first["loc"][0]).replace("_", "-")
-        raise TrainingError(f"--{option} is wrong; {first['msg'].lower()}") from None

@@ -25,7 +25,8 @@ class Shape:
     pyramid: bool = True
 
     def channels(self, at_full_width: int) -> int:
-        return max(8, round(at_full_width * self.width / 8) * 8)
+        # With 8 channels, torch 2.14 corrupts memory in a strided convolution's backward pass.
+        return max(16, round(at_full_width * self.width / 8) * 8)
 
 
 def _convolution(inputs: int, outputs: int, *kernels: tuple[int, int]) -> nn.Sequential:

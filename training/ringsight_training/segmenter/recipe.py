@@ -1,12 +1,10 @@
 """The settings of a run."""
 
-from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
 from ringsight.views.label_planner import STRIDE
-from ringsight_training.errors import TrainingError
 
 
 class Recipe(BaseModel):
@@ -28,13 +26,3 @@ class Recipe(BaseModel):
     def starts_from_imagenet(self) -> bool:
         """timm's weights exist only at full width."""
         return self.pretrained and self.width == 1
-
-
-def recipe_from(options: Mapping[str, Any]) -> Recipe:
-    """From those of the command line's options that were given."""
-    try:
-        return Recipe(**{name: value for name, value in options.items() if value is not None})
-    except ValidationError as error:
-        first = error.errors()[-1]
-        option = str(first["loc"][0]).replace("_", "-")
-        raise TrainingError(f"--{option} is wrong; {first['msg'].lower()}") from None

@@ -6,8 +6,8 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import zmq
-from ringsight.bundled import CLIP, DETECTOR, LENS, SEGMENTER
 
+from ringsight.bundled import CLIP, DETECTOR, LENS, SEGMENTER
 from tests.support.flying import flying
 
 ROUNDS, SECONDS = 8, 4

@@ -42,7 +42,7 @@ def test_the_bundle_is_small_and_names_no_machine():
     for path in (bundled.DETECTOR, bundled.SEGMENTER):
         model = onnx.load(path)
         del model.graph.initializer[:]
-        assert not re.search(r"\.py\b|/tmp/|/home/|/work/|site-packages", str(model))
+        assert not re.search(r"\.py\b|/tmp/|/home/|/root/|site-packages", str(model))
 
 
 def test_the_simulator_still_makes_the_bundled_flight():

@@ -17,16 +17,6 @@ from ringsight_simulation.truth_file import TruthWriter
 from ringsight_simulation.world import World
 
 
-class _CompactWriter(VideoWriter):
-    """A clip is written once and played often. Without B-frames it decodes as a camera's would."""
-
-    def __init__(self, path: Path, frames_per_s: float, crf: int) -> None:
-        super().__init__(path, frames_per_s)
-        key_interval = str(max(1, round(2 * frames_per_s)))
-        options = {"preset": "medium", "crf": str(crf), "bf": "0", "g": key_interval}
-        self._stream.codec_context.options = options
-
-
 @dataclass(frozen=True, kw_only=True)
 class Clip:
     world: World
@@ -53,8 +43,11 @@ class Clip:
         if any(side % 2 for side in self.lens.size_px or ()):
             raise LensError("H.264 needs even sides; state an even image size in the lens file")
         write_tlog(folder / bundled.TELEMETRY.name, Autopilot().messages(self.flight, self.seconds))
+        # A clip is written once and played often. Without B-frames it decodes as a camera's would.
+        key_interval = str(max(1, round(2 * self.frames_per_s)))
+        coding = {"preset": "medium", "crf": str(crf), "bf": "0", "g": key_interval}
         with (
-            closing(_CompactWriter(folder / bundled.CLIP.name, self.frames_per_s, crf)) as video,
+            closing(VideoWriter(folder / bundled.CLIP.name, self.frames_per_s, **coding)) as video,
             closing(TruthWriter(folder / bundled.TRUTH.name)) as truths,
         ):
             for time_s in self.times_s:

@@ -56,9 +56,10 @@ def _train_segmenter(options: argparse.Namespace) -> None:
     with needs_train_extra("training"):
         from ringsight_training.hardware import open_hardware
         from ringsight_training.options import recipe_from
+        from ringsight_training.run_files import RunFiles
         from ringsight_training.segmenter.lesson import Lesson
         from ringsight_training.segmenter.recipe import Recipe
-        from ringsight_training.segmenter.training import Run, RunFiles
+        from ringsight_training.segmenter.training import Run
 
     recipe, files = recipe_from(Recipe, vars(options)), RunFiles.beside(options.output)
     source = replace(source_from(options), hold_out=options.hold_out, panoramas=options.panoramas)

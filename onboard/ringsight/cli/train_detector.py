@@ -78,7 +78,8 @@ def run(options: argparse.Namespace) -> None:
 
         load_ultralytics()
         from ringsight_training.detector.scoring import unknown_classes
-        from ringsight_training.detector.training import Run, RunFiles
+        from ringsight_training.detector.training import Run
+        from ringsight_training.run_files import RunFiles
 
     files = RunFiles.beside(options.output)
     source = (

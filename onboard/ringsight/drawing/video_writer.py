@@ -23,10 +23,10 @@ def check_video_name(path: Path) -> None:
 
 
 class VideoWriter:
-    def __init__(self, path: Path, frames_per_s: float) -> None:
+    def __init__(self, path: Path, frames_per_s: float, **x264_options: str) -> None:
         self._container = av.open(f"file:{path}", "w", CONTAINERS[path.suffix.lower()])
         rate = Fraction(frames_per_s).limit_denominator(1001)
-        options = {"preset": "ultrafast", "crf": "23"}
+        options = {"preset": "ultrafast", "crf": "23"} | x264_options
         self._stream = self._container.add_stream("libx264", rate, options, time_base=_TICK_S)
         self._stream.codec_context.time_base = _TICK_S
         self._stream.codec_context.colorspace = _BT601

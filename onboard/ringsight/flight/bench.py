@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import partial
 
 import cv2
 import numpy as np
@@ -62,9 +61,9 @@ def bench(
     if not frames:
         stated_px = camera.size or (rig.lens and rig.lens.size_px)
         frames = [made_up_frame(stated_px or (_USUAL_SIDE_PX, _USUAL_SIDE_PX))]
-    timing = partial(Timing, name, origin, frames[0].size_px)
     for analysis in analyses:
-        yield timing(_time_network(analysis, analysis.start(rig, frames[-1]), frames, seconds))
+        report = _time_network(analysis, analysis.start(rig, frames[-1]), frames, seconds)
+        yield Timing(name, origin, frames[0].size_px, report)
 
 
 def _filmed(name: str, config: CameraConfig, rig: Rig) -> list[Frame]:

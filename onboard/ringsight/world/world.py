@@ -1,6 +1,7 @@
 """Puts each frame's detections into the world: directions, tracks and places."""
 
 import itertools
+from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
@@ -59,7 +60,7 @@ class World:
     def __init__(self, *, tracks: bool, ground_m: float = 0, height_sigma_m: float = 1) -> None:
         self.tracks, self._ground_m, self._height_sigma_m = tracks, ground_m, height_sigma_m
         self._ids = itertools.count(1)
-        self._frames: dict[str | None, _Frame] = {}
+        self._frames: dict[str | None, _Frame] = defaultdict(lambda: _Frame(Tracker(self._ids)))
 
     def place(
         self,
@@ -77,10 +78,7 @@ class World:
             return InWorld()
         bearings_ned = tracked = rates = footing = None
         if self.tracks:
-            key = None if camera.lens else name
-            frame = self._frames.get(key) or self._frames.setdefault(
-                key, _Frame(Tracker(self._ids))
-            )
+            frame = self._frames[None if camera.lens else name]
             frame.follow(pose)
             interval_s = frame.slowest_interval_s(name, time_s)
             seen = _sightings(found, camera, frame.from_body)

@@ -21,22 +21,10 @@ from ringsight_training.detector.recipe import Recipe
 from ringsight_training.detector.scoring import Scores, score
 from ringsight_training.detector.trainer import Trainer
 from ringsight_training.errors import TrainingError
+from ringsight_training.run_files import RunFiles
 
 _DEPTH = 0.33  # as in YOLOv8n and YOLOv8s
 _OURS = ("model", "data", "resume", "save_dir", "project", "name", "save", "val", "task", "mode")
-
-
-@dataclass(frozen=True)
-class RunFiles:
-    best: Path
-    last: Path
-    table: Path
-
-    @classmethod
-    def beside(cls, best: Path) -> "RunFiles":
-        if best.suffix.lower() != ".pt":
-            raise TrainingError(f"cannot write a checkpoint as {best}; end it in .pt")
-        return cls(best, best.with_suffix(".last.pt"), best.with_suffix(".curves.csv"))
 
 
 @dataclass(frozen=True)

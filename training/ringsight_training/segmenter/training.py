@@ -5,8 +5,7 @@ import math
 import os
 import time
 from collections.abc import Iterator
-from dataclasses import astuple, dataclass, replace
-from pathlib import Path
+from dataclasses import astuple, replace
 
 import torch
 from torch.utils.data import DataLoader
@@ -15,6 +14,7 @@ from ringsight.files import check_outputs
 from ringsight_training.errors import TrainingError
 from ringsight_training.hardware import Hardware
 from ringsight_training.progress import with_progress
+from ringsight_training.run_files import RunFiles
 from ringsight_training.segmenter.checkpoint import Checkpoint, load_checkpoint
 from ringsight_training.segmenter.crops import Crops
 from ringsight_training.segmenter.curves import Epoch, draw_curves, write_table
@@ -29,26 +29,12 @@ _FEWEST_STEPS = 10  # in an epoch, or the statistics of batch norm never settle 
 _MOST_WORKERS = 8
 
 
-@dataclass(frozen=True)
-class RunFiles:
-    best: Path
-    last: Path
-    curves: Path
-    table: Path
-
-    @classmethod
-    def beside(cls, best: Path) -> "RunFiles":
-        if best.suffix.lower() != ".pt":
-            raise TrainingError(f"cannot write a checkpoint as {best}; end it in .pt")
-        return cls(best, *map(best.with_suffix, (".last.pt", ".curves.png", ".curves.csv")))
-
-
 class Run:
     def __init__(
         self, lesson: Lesson, recipe: Recipe, files: RunFiles, hardware: Hardware, resume: bool
     ) -> None:
         self._lesson, self._recipe, self._files, self._hardware = lesson, recipe, files, hardware
-        hardware.from_leader(lambda: check_outputs(astuple(files), []))
+        hardware.from_leader(lambda: check_outputs([*astuple(files), files.curves], []))
         self._checkpoint = hardware.from_leader(self._resumed if resume else self._fresh)
         self._learner = Learner(self._checkpoint.network, recipe, lesson.class_weights, hardware)
         self.history: list[Epoch] = []

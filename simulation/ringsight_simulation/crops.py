@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-import contourpy
 import cv2
 import numpy as np
 from numpy.random import Generator
 
-from ringsight.arrays import Bools, Floats, Image
+from ringsight.arrays import Image
 from ringsight.capture.frame import Frame
 from ringsight.compute.cpu_sampler import CpuSampler
 from ringsight.views.layout import Layout, UnfoldedView
@@ -16,12 +15,12 @@ from ringsight.views.table import UNSEEN, build_table
 from ringsight_simulation.classes import MOVERS
 from ringsight_simulation.flights import Pose
 from ringsight_simulation.rendering import Shot
+from ringsight_training.dataset.polygons import parts_of, polygon_of, yolo_line
+from ringsight_training.dataset.things import Patch
 
 CROP_PX = 256
 _AIMED_CROPS = 5  # and one more at random, for the empty sky and field
 _FEWEST_PIXELS = 12
-# YOLO's trainer fills every pixel that an outline touches, so it runs inside the edge.
-_OUTLINE_LEVEL = 0.7
 
 
 class Cropper:
@@ -56,26 +55,8 @@ class Cropper:
             window = slice(top, top + size[0]), slice(left, left + size[1])
             present, areas = np.unique(ids[window], return_counts=True)
             lines = [
-                _label_line(movers[one], polygon_of(ids[window] == one) / size[::-1])
+                yolo_line(movers[one], polygon_of(parts_of(patch)) / size[::-1])
                 for one in present[areas >= _FEWEST_PIXELS].tolist()
-                if one in movers
+                if one in movers and (patch := Patch.around(ids[window] == one))
             ]
             yield views[window], "".join(lines)
-
-
-def polygon_of(mask: Bools) -> Floats:
-    """(N, 2), from the image's corner. Its rings are joined by paths that enclose nothing."""
-    left, top, width, height = cv2.boundingRect(mask.view(np.uint8))
-    padded = np.pad(mask[top : top + height, left : left + width], 1)
-    tracer = contourpy.contour_generator(z=padded, line_type="Separate")
-    rings = sorted(map(np.asarray, tracer.lines(_OUTLINE_LEVEL)), key=len, reverse=True)
-    polygon = rings[0]
-    for ring in rings[1:]:
-        gaps = np.linalg.norm(polygon[:, None] - ring, axis=-1)
-        here, there = np.unravel_index(gaps.argmin(), gaps.shape)
-        polygon = np.vstack([polygon[: here + 1], ring[there:], ring[: there + 1], polygon[here:]])
-    return np.asarray(polygon + np.array([left, top]) - 0.5)
-
-
-def _label_line(class_id: int, polygon: Floats) -> str:
-    return " ".join([str(class_id), *(f"{value:.4f}" for value in polygon.ravel().tolist())]) + "\n"

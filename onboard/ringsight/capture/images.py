@@ -38,16 +38,16 @@ def is_cut_jpeg(content: bytes) -> bool:
     return content.find(b"\xff\xd9", at) < 0
 
 
+def counting_order(name: str) -> list[str | int]:
+    """frame2 comes before frame10."""
+    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]
+
+
 def images_in(folder: Path) -> list[Path]:
-    """In counting order: frame2 comes before frame10."""
-
-    def counting_order(path: Path) -> list[str | int]:
-        return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", path.name)]
-
     paths = [p for p in folder.iterdir() if p.suffix.lower() in SUFFIXES and p.name[0] != "."]
     if not paths:
         raise SourceError(f"{folder} holds no images; give a folder of {', '.join(SUFFIXES)} files")
-    return sorted(sorted(paths), key=counting_order)
+    return sorted(sorted(paths), key=lambda path: counting_order(path.name))
 
 
 class ImageFiles:

@@ -7,7 +7,8 @@ import platform
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ringsight.cli.settings import add_network_options, configured, positive
+from ringsight.cli.options import seconds
+from ringsight.cli.settings import add_network_options, configured
 
 if TYPE_CHECKING:
     from ringsight.flight.bench import Timing
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 def add_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("config", nargs="?", type=Path, metavar="CONFIG", help="by default the demo's")
-    add("--seconds", type=positive, default=3, metavar="S", help="for each timing (%(default)s)")
+    add("--seconds", type=seconds, default=3, metavar="S", help="for each timing (%(default)s)")
     add("--json", action="store_true")
     add_network_options(parser)
     parser.set_defaults(leaves_threads=True)

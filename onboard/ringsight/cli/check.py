@@ -5,7 +5,7 @@ import json
 from dataclasses import asdict
 from pathlib import Path
 
-from ringsight.cli.settings import positive
+from ringsight.cli.options import seconds
 from ringsight.errors import ConfigError
 
 _COLORS = {"pass": "green", "warn": "yellow", "FAIL": "bold red"}
@@ -14,8 +14,8 @@ _COLORS = {"pass": "green", "warn": "yellow", "FAIL": "bold red"}
 def add_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("config", type=Path, metavar="CONFIG")
-    add("--seconds", type=positive, default=3, metavar="S", help="of trial (%(default)s)")
-    add("--max-age", type=positive, default=0.5, metavar="S", help="older fails (%(default)s)")
+    add("--seconds", type=seconds, default=3, metavar="S", help="of trial (%(default)s)")
+    add("--max-age", type=seconds, default=0.5, metavar="S", help="older fails (%(default)s)")
     add("--json", action="store_true")
     parser.set_defaults(leaves_threads=True)
 

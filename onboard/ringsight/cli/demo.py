@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from ringsight.cli.simulate import between
+from ringsight.cli.options import between
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:

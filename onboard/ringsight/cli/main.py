@@ -26,6 +26,7 @@ _COMMANDS = (
     "calibrate",
     "export",
     "simulate",
+    "dataset",
     "train",
     "evaluate",
     "check-gpu",

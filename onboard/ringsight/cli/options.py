@@ -1,7 +1,43 @@
 """Options that several commands share. They are named as the configuration's keys."""
 
 import argparse
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
+
+from ringsight.errors import ConfigError
+
+_Number = TypeVar("_Number", int, float)
+
+
+def between(least: _Number, most: _Number) -> Callable[[str], _Number]:
+    """An option's type: whole numbers, if its limits are."""
+
+    def number(text: str) -> _Number:
+        if not least <= (value := type(least)(text)) <= most:
+            raise argparse.ArgumentTypeError(f"give a number from {least:g} to {most:g}")
+        return value
+
+    return number
+
+
+seconds = between(1e-6, 1e6)
+
+
+def names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def add_config_choice(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--config", type=Path, metavar="F", help="TOML; options override it")
+    add("--camera", metavar="NAME", help="the camera's name, or which of several")
+
+
+def chosen_camera(asked: str | None, names: list[str], holder: Path) -> str:
+    if asked in names or (len(names) == 1 and not asked):
+        return asked or names[0]
+    raise ConfigError(f"{holder} has {', '.join(names)}; choose one with --camera")
 
 
 def add_camera_options(parser: argparse.ArgumentParser) -> None:

@@ -9,8 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ringsight.cli.options import add_camera_options
-from ringsight.cli.settings import add_network_options, configured, finite
+from ringsight.cli.options import add_camera_options, add_config_choice, between, chosen_camera
+from ringsight.cli.settings import add_network_options, configured
 from ringsight.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -22,8 +22,7 @@ _log = logging.getLogger(__name__)
 def add_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("input", type=Path, metavar="INPUT")
-    add("--config", type=Path, metavar="F", help="TOML; options override it")
-    add("--camera", metavar="NAME", help="the camera's name, or which of several")
+    add_config_choice(parser)
     add("--republish", action="store_true", help="take a recording's messages, not its frames")
     add_camera_options(parser)
     add_network_options(parser)
@@ -32,7 +31,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--telemetry", type=Path, metavar="F", help="a MAVLink .tlog of the flight")
     add(
         "--telemetry-offset",
-        type=finite,
+        type=between(-1e9, 1e9),
         default=0,
         metavar="S",
         help="from its first attitude to the first frame",
@@ -56,12 +55,6 @@ def _is_standard_output(path: Path | None) -> bool:
     return os.path.samestat(path.stat(), os.fstat(1))
 
 
-def _chosen(asked: str | None, names: list[str], holder: Path) -> str:
-    if asked in names or (len(names) == 1 and not asked):
-        return asked or names[0]
-    raise ConfigError(f"{holder} has {', '.join(names)}; choose one with --camera")
-
-
 def _plan(options: argparse.Namespace) -> "Callable[[Callable[[int, int | None], None]], Summary]":
     from ringsight.recording.reader import find_recording
     from ringsight.replay.job import STANDARD_OUTPUT, ReplayJob
@@ -75,9 +68,9 @@ def _plan(options: argparse.Namespace) -> "Callable[[Callable[[int, int | None],
     only_messages = recording and (options.republish or not config.has_model)
     if recording and (name or not only_messages):
         lone = next(iter(config.cameras)) if len(config.cameras) == 1 else None
-        name = _chosen(name or lone, recording.cameras(), options.input)
+        name = chosen_camera(name or lone, recording.cameras(), options.input)
     if config.cameras and not only_messages:
-        name = _chosen(name, list(config.cameras), options.config)
+        name = chosen_camera(name, list(config.cameras), options.config)
     camera = overridden(config.cameras.get(name, CameraConfig()), vars(options))
     cameras = {} if only_messages and not name else {name or "camera": camera}
     job = ReplayJob(

@@ -1,30 +1,13 @@
 """A config file, with the command line's options laid over it."""
 
 import argparse
-import math
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ringsight.cli.options import add_input_size
+from ringsight.cli.options import add_input_size, names
 
 if TYPE_CHECKING:
     from ringsight.service.config import Config
-
-
-def positive(text: str) -> float:
-    if not 0 < float(text) < math.inf:
-        raise ValueError(text)
-    return float(text)
-
-
-def finite(text: str) -> float:
-    if not math.isfinite(float(text)):
-        raise ValueError(text)
-    return float(text)
-
-
-def _names(text: str) -> list[str]:
-    return [name.strip() for name in text.split(",") if name.strip()]
 
 
 def add_network_options(parser: argparse.ArgumentParser) -> None:
@@ -34,7 +17,7 @@ def add_network_options(parser: argparse.ArgumentParser) -> None:
     add("--segmenter", type=Path, metavar="MODEL", help="from ringsight train or export")
     add_input_size(group)
     add("--segmenter-size", metavar="WxH", help="its input, if there is a detector too")
-    add("--classes", type=_names, metavar="A,B", help="report only these")
+    add("--classes", type=names, metavar="A,B", help="report only these")
     add("--score-threshold", type=float, metavar="S", help="from 0 to 1 (0.25)")
     add("--backend", choices=["auto", "tensorrt", "cuda", "cpu"])
     add("--precision", choices=["fp16", "fp32"], help="of a TensorRT engine built here (fp16)")

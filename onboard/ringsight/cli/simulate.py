@@ -5,28 +5,16 @@ from __future__ import annotations
 import argparse
 import shlex
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from ringsight import bundled
+from ringsight.cli.options import between
 
 if TYPE_CHECKING:
     from ringsight.views.rig import Rig
-
-_Number = TypeVar("_Number", int, float)
-
-
-def between(least: _Number, most: _Number) -> Callable[[str], _Number]:
-    """An option's type: whole numbers, if its limits are."""
-
-    def number(text: str) -> _Number:
-        if not least <= (value := type(least)(text)) <= most:
-            raise argparse.ArgumentTypeError(f"give a number from {least:g} to {most:g}")
-        return value
-
-    return number
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:

@@ -26,6 +26,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add = add_data_options(segmenter).add_argument
     add("--hold-out", type=Path, action="append", default=[], metavar="FOLDER", help="never seen")
     add("--panoramas", action="store_true", help="each image is one full turn")
+    add("--thin", action="append", default=[], metavar="CLASS", help="keep its lines unbroken")
 
     add = segmenter.add_argument_group("recipe").add_argument
     add("--epochs", type=int, metavar="N", help="(24)")
@@ -62,7 +63,12 @@ def _train_segmenter(options: argparse.Namespace) -> None:
         from ringsight_training.segmenter.training import Run
 
     recipe, files = recipe_from(Recipe, vars(options)), RunFiles.beside(options.output)
-    source = replace(source_from(options), hold_out=options.hold_out, panoramas=options.panoramas)
+    source = replace(
+        source_from(options),
+        hold_out=options.hold_out,
+        panoramas=options.panoramas,
+        thin=options.thin,
+    )
     with open_hardware(options.device, mixed_precision=not options.fp32) as hardware:
         if not hardware.leads:
             logging.getLogger("ringsight").setLevel(logging.ERROR)

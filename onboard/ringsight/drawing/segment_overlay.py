@@ -17,12 +17,12 @@ _OPACITY = 0.45
 _IDS = np.arange(256)
 # Hues a golden angle apart, in three shades.
 _HSV = np.column_stack([(105 + _IDS * 68.75) % 180, 240 - _IDS % 2 * 70, 255 - _IDS % 3 * 45])
-_COLORS = cv2.cvtColor(_HSV.astype(np.uint8)[:, None], cv2.COLOR_HSV2BGR)
+PALETTE = cv2.cvtColor(_HSV.astype(np.uint8)[:, None], cv2.COLOR_HSV2BGR)
 
 
 def tinted(picture: Image, class_ids: Image) -> Image:
     """A copy. What is not seen keeps its colours."""
-    colors = cv2.applyColorMap(class_ids, _COLORS)
+    colors = cv2.applyColorMap(class_ids, PALETTE)
     blend = cv2.addWeighted(picture, 1 - _OPACITY, colors, _OPACITY, 0)
     return cv2.copyTo(picture, (class_ids == NOT_SEEN).view(np.uint8), blend)
 
@@ -40,7 +40,7 @@ def draw_legend(picture: Image, class_shares: dict[str, float]) -> None:
     left = max(0, picture.shape[1] - width - 2 * pitch)
     picture[: pitch * len(lines), left:] //= 4
     for row, (class_id, text) in enumerate(lines):
-        picture[row * pitch + 1 : (row + 1) * pitch, left : left + pitch] = _COLORS[class_id]
+        picture[row * pitch + 1 : (row + 1) * pitch, left : left + pitch] = PALETTE[class_id]
         at = (left + pitch * 3 // 2, (row + 1) * pitch - pitch // 4)
         cv2.putText(picture, text, at, font, scale, (255, 255, 255), 1, cv2.LINE_AA)
 

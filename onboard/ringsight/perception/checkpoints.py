@@ -9,7 +9,7 @@ from pathlib import Path
 from ringsight.errors import ModelError
 from ringsight.files import cache_folder, require_file, sha256_of
 from ringsight.perception.model import Model, no_detector, read_model
-from ringsight.perception.model_file import FORMAT_VERSION, SEGMENTER_TASK
+from ringsight.perception.model_file import FORMAT_VERSION, SEGMENTER_TASK, describe
 
 _log = logging.getLogger(__name__)
 _HEAD_BYTES = 1024  # torch.save puts the pickle first, uncompressed
@@ -27,6 +27,13 @@ def load_model(path: Path) -> Model:
     if is_segmenter_checkpoint(path):
         raise no_detector(path)
     return replace(read_model(exported(path)), shown_as=str(path))
+
+
+def is_detector(path: Path) -> bool:
+    """Whether a model file of any form is meant as one."""
+    if path.suffix.lower() == ".pt":
+        return not is_segmenter_checkpoint(path)
+    return describe(path).metadata.get("task") not in (SEGMENTER_TASK, None)
 
 
 def is_segmenter_checkpoint(path: Path) -> bool:

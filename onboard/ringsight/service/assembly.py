@@ -9,6 +9,7 @@ from ringsight.capture.images import read_image
 from ringsight.capture.source import Kind, Source
 from ringsight.errors import ConfigError
 from ringsight.files import sha256_of
+from ringsight.geometry.lens import Lens
 from ringsight.geometry.mounts import Mount
 from ringsight.lensfiles.load import load_lens
 from ringsight.service.config import CameraConfig
@@ -19,8 +20,8 @@ from ringsight.views.tiles import Tile
 _log = logging.getLogger(__name__)
 
 
-def build_rig(config: CameraConfig, *, has_attitude: bool = False) -> Rig:
-    lens = None
+def build_rig(config: CameraConfig, *, has_attitude: bool = False, lens: Lens | None = None) -> Rig:
+    """`lens` serves a config that names no file."""
     if config.lens:
         lens = load_lens(config.lens, camera=config.lens_camera, model=config.lens_model)
     if config.field_deg and not lens:

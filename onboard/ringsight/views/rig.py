@@ -34,7 +34,7 @@ class Rig:
         """The same object for as long as the views need not change."""
         camera = self._planner.camera if self._planner else None
         if camera is None or camera.size_px != frame.size_px:
-            camera = self._camera_for(frame.size_px)
+            camera = self.camera_for(frame.size_px)
         if self._lit_field is not None:
             self._lit_field.observe(frame)
             if self._lit_field.lit_rad != camera.lit_rad:
@@ -44,7 +44,7 @@ class Rig:
             self._planner = Planner(camera, self.views, self.level_rad)
         return self._planner
 
-    def _camera_for(self, size_px: Size) -> Camera:
+    def camera_for(self, size_px: Size) -> Camera:
         camera = Camera(size_px, mount=self.mount, usable=self._usable(size_px))
         if self.lens is None:
             return camera

@@ -12,6 +12,7 @@ from ringsight.arrays import Image
 from ringsight.wire.label_map import MAX_CLASSES, NOT_SEEN
 from ringsight_training.errors import DataError
 from ringsight_training.segmenter.masks import Mask, Shade
+from ringsight_training.thin import WIRE_NAMES
 
 IGNORED = NOT_SEEN
 Value = int | str  # an index, or a colour as #RRGGBB
@@ -71,6 +72,12 @@ class ClassList:
             f"mask {path} has {found}, which no class has; add it to the class list (--classes), "
             "or pass it to --ignore"
         )
+
+    def thin_ids(self, asked: Sequence[str]) -> list[int]:
+        if unknown := set(asked) - set(self.names):
+            raise DataError(f"there is no class {min(unknown)!r}; use {', '.join(self.names)}")
+        names = enumerate(self.names)
+        return [index for index, name in names if name in asked or name.lower() in WIRE_NAMES]
 
     def labels_of(self, mask: Mask, path: Path) -> Image:
         ids = np.array([self.id_of(shade, path) for shade in mask.shades], np.uint8)

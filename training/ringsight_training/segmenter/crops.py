@@ -9,6 +9,7 @@ from ringsight.views.table import FILL_LEVEL
 from ringsight_training.segmenter.classes import IGNORED
 from ringsight_training.segmenter.folders import Pair
 from ringsight_training.segmenter.samples import Sample, Samples
+from ringsight_training.thin import with_thin_classes
 
 _AIMED_SHARE = 0.5  # of the crops are put on a class, so that small things are met often
 _AIM_STEP_PX = 3
@@ -38,7 +39,8 @@ class Crops(Dataset[tuple[Image, Image]]):
 
 
 def rolled(sample: Sample, columns: int) -> Sample:
-    return Sample(np.roll(sample.picture, columns, axis=1), np.roll(sample.labels, columns, axis=1))
+    picture, labels = (np.roll(one, columns, axis=1) for one in (sample.picture, sample.labels))
+    return Sample(picture, labels, sample.thin_ids)
 
 
 def random_crop(
@@ -61,10 +63,13 @@ def random_crop(
             image, crop_from_image, size_px, None, smoothing, borderValue=[fill] * 3
         )
 
-    return Sample(
-        warped(_relit(sample.picture, random), cv2.INTER_LINEAR, FILL_LEVEL),
+    labels = with_thin_classes(
         warped(sample.labels, cv2.INTER_NEAREST, IGNORED),
+        sample.labels,
+        sample.thin_ids,
+        lambda mask: warped(mask, cv2.INTER_LINEAR, 0),
     )
+    return Sample(warped(_relit(sample.picture, random), cv2.INTER_LINEAR, FILL_LEVEL), labels)
 
 
 def _pixel_of_a_class(labels: Image, class_weights: Floats, random: np.random.Generator) -> Floats:

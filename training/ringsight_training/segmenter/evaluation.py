@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ringsight.arrays import Image, Ints
+from ringsight.arrays import Floats, Image, Ints
 from ringsight.capture.frame import Frame
 from ringsight.compute.engine import Engine
 from ringsight.drawing.segment_overlay import Tinter
@@ -28,7 +28,14 @@ from ringsight_training.errors import DataError
 from ringsight_training.segmenter.class_files import read_class_file
 from ringsight_training.segmenter.classes import IGNORED, ClassList, Entry
 from ringsight_training.segmenter.folders import Pair
-from ringsight_training.segmenter.scores import confusion, iou_by_class, mean_iou, pixel_accuracy
+from ringsight_training.segmenter.scores import (
+    confusion,
+    f1_by_class,
+    iou_by_class,
+    mean_iou,
+    near_counts,
+    pixel_accuracy,
+)
 from ringsight_training.segmenter.source import Source
 from ringsight_training.segmenter.survey import read_pair
 
@@ -50,14 +57,22 @@ class Scores:
     counts: Ints
     images: int
     worst: list[Case]  # the worst first
+    tolerance_px: float | None
+    near: Ints
 
     def as_json(self) -> dict[str, Any]:
         """In per cent."""
-        ious = [None if np.isnan(iou) else round(100 * iou, 2) for iou in iou_by_class(self.counts)]
+
+        def by_class(shares: Floats) -> dict[str, float | None]:
+            values = (None if np.isnan(share) else round(100 * share, 2) for share in shares)
+            return dict(zip(self.labels, values, strict=True))
+
+        f1 = {"tolerance_px": self.tolerance_px, "f1": by_class(f1_by_class(self.near))}
         return {
             "images": self.images,
             "miou": round(100 * mean_iou(self.counts), 2),
-            "iou": dict(zip(self.labels, ious, strict=True)),
+            "iou": by_class(iou_by_class(self.counts)),
+            **({} if self.tolerance_px is None else f1),
             "pixel_accuracy": round(100 * pixel_accuracy(self.counts), 2),
             "worst": [
                 {"image": str(case.image), "wrong": round(100 * case.wrong_share, 2)}
@@ -104,33 +119,53 @@ class _Sight:
         return self._tinter.class_ids(LabelMap.from_message(message))
 
 
+class Sights:
+    """One for each size of frame."""
+
+    def __init__(self, model: SegmenterModel, open_engine: OpenEngine, source: Source) -> None:
+        self._model, self._open_engine, self._source = model, open_engine, source
+        self._sight_of = lru_cache(_SIZES_KEPT_OPEN)(self._new_sight)
+
+    def _new_sight(self, camera: Camera) -> _Sight:
+        model, views = self._model, self._source.rig.views
+        wanted = choose_input(model, camera, views, self._source.size_px)
+        layout = lay_out_views(model, camera, wanted, views)
+        return _Sight(model, layout, self._open_engine(layout, self._frame))
+
+    def class_ids(self, frame: Frame, name: Path) -> tuple[Image, Any]:
+        """For each of the frame's pixels; and an index of those that the camera cannot use."""
+        self._frame = frame
+        sight = self._sight_of(self._source.rig.planner_for(frame).camera)
+        try:
+            return sight.class_ids(frame), sight.blind
+        except InvalidOutput:
+            raise ModelError(f"{self._model.shown_as} gives NaN for {name}; use fp32") from None
+
+
 def score(
-    model: SegmenterModel, open_engine: OpenEngine, source: Source, pairs: Iterable[Pair], keep: int
+    model: SegmenterModel,
+    open_engine: OpenEngine,
+    source: Source,
+    pairs: Iterable[Pair],
+    keep: int,
+    tolerance_px: float | None = None,
 ) -> Scores:
     """Each mask counts at its own size. `keep` is how many of the worst cases are wanted."""
-    classes, rig = classes_for(model, source), source.rig
-
-    @lru_cache(_SIZES_KEPT_OPEN)
-    def sight_of(camera: Camera) -> _Sight:
-        wanted = choose_input(model, camera, rig.views, source.size_px)
-        layout = lay_out_views(model, camera, wanted, rig.views)
-        return _Sight(model, layout, open_engine(layout, frame))
-
+    classes, sights = classes_for(model, source), Sights(model, open_engine, source)
     count = len(model.labels)
     total, images, worst = np.zeros((count, count + 1), np.int64), 0, list[Case]()
+    near = np.zeros((count, 2, 2), np.int64)
     for pair in pairs:
         image, mask = read_pair(pair)
-        truth, frame = classes.labels_of(mask, pair.mask), Frame((image,))
-        sight = sight_of(rig.planner_for(frame).camera)
-        truth[sight.blind] = IGNORED
-        try:
-            predicted = sight.class_ids(frame)
-        except InvalidOutput:
-            raise ModelError(f"{model.shown_as} gives NaN for {pair.image}; use fp32") from None
+        truth = classes.labels_of(mask, pair.mask)
+        predicted, blind = sights.class_ids(Frame((image,)), pair.image)
+        truth[blind] = IGNORED
         counts = confusion(truth, predicted, count)
         total, images = total + counts, images + 1
+        if tolerance_px is not None:
+            near += near_counts(truth, predicted, count, tolerance_px)
         case = Case(1 - pixel_accuracy(counts), pair.image, truth, predicted)
         worst = heapq.nlargest(keep, [*worst, case])
     if not total.any():
         raise DataError(f"all of {source.folder} is ignored; check the class list")
-    return Scores(model.labels, total, images, worst)
+    return Scores(model.labels, total, images, worst, tolerance_px, near)

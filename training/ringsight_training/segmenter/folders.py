@@ -6,14 +6,16 @@ An image and its mask have the same path, once the words that say which is which
 import logging
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol, TypeVar
 
 from ringsight.capture.images import SUFFIXES
 from ringsight_training.errors import DataError
 
 _log = logging.getLogger("ringsight.training")
+CONTACT_SHEET = "contact-sheet.jpg"
 _SPLITS = {
     **dict.fromkeys(["train", "training"], "train"),
     **dict.fromkeys(["val", "valid", "validation"], "val"),
@@ -23,7 +25,8 @@ _MASK_FOLDER = re.compile(
     r"(?:(.*)[_ -])?(?:masks?|labels?|annotations?|ann|ann_dir|gt|gtfine|segmentationclass)"
     r"|(.*)annot"
 )
-_IMAGE_FOLDER = re.compile(r"(?:(.*)[_ -])?(?:images?|imgs?|img_dir|jpegimages|leftimg8bit)")
+_SECOND_MASK_FOLDER = re.compile(r"edges?|segmentations?")
+IMAGE_FOLDER = re.compile(r"(?:(.*)[_ -])?(?:images?|imgs?|img_dir|jpegimages|leftimg8bit)")
 _MASK_ENDING = re.compile(r"_(gtfine_labelids|mask|label|gt)$")
 _IMAGE_ENDING = re.compile(r"_(leftimg8bit|image|img)$")
 _OTHER_CITYSCAPES_FILE = re.compile(r"_gtfine_(?!labelids$)")
@@ -43,43 +46,64 @@ def find_pairs(data: Path) -> list[Pair]:
     """Sorted by path. An image or a mask that lacks its partner is an error."""
     if not data.is_dir():
         raise DataError(f"{data} is no folder; give the folder that holds images and masks")
+    images, masks = _images_and_masks(data)
+    if not images.keys() & masks.keys():
+        raise DataError(
+            f"{data} holds no images with masks; put them in images/ and masks/ under equal names"
+        )
+    pairs, without_masks = [], []
+    for folder in sorted(images.keys() | masks.keys()):
+        pictures, labels = images.get(folder, {}), masks.get(folder, {})
+        if not labels:
+            without_masks.append(next(iter(pictures.values())).parent)
+            continue
+        for name in sorted(pictures.keys() ^ labels.keys()):
+            path, lack = (pictures[name], "mask") if name in pictures else (labels[name], "image")
+            raise DataError(f"{path} has no {lack} of the same name; add one, or move it away")
+        split = split_named(folder)
+        pairs += [Pair(pictures[name], labels[name], split) for name in sorted(pictures)]
+    if without_masks:
+        others = f", as are {len(without_masks) - 1} more folders" * (len(without_masks) > 1)
+        _log.warning("%s has no masks, and is left out%s", without_masks[0], others)
+    return pairs
+
+
+def has_masks(data: Path) -> bool:
+    return bool(_images_and_masks(data)[1])
+
+
+def split_named(names: Iterable[str]) -> str:
+    """By the first of these folders or files that says so, as train2017 does; or ""."""
+    words = (word for name in names for word in re.split(r"[_ .\d-]", name.lower()))
+    return next((_SPLITS[word] for word in words if word in _SPLITS), "")
+
+
+def _images_and_masks(data: Path) -> tuple[_Files, _Files]:
     images, masks = _by_role(data, [data])
+    if not masks:  # only now, as other sets have these beside their masks
+        images, masks = _by_role(data, [data], _SECOND_MASK_FOLDER)
     if images and not masks:  # as camvid/test, beside camvid/testannot
         inner = Path(os.path.normpath(data.absolute()))
         beside = [one for one in inner.parent.iterdir() if _MASK_FOLDER.fullmatch(one.name.lower())]
         images, masks = _by_role(inner.parent, [inner, *beside])
         masks = {folder: files for folder, files in masks.items() if folder in images}
-    if not images.keys() & masks.keys():
-        raise DataError(
-            f"{data} holds no images with masks; put them in images/ and masks/ under equal names"
-        )
-    pairs = []
-    for folder in sorted(images.keys() | masks.keys()):
-        pictures, labels = images.get(folder, {}), masks.get(folder, {})
-        if not labels:
-            _log.warning("%s has no masks, and is left out", next(iter(pictures.values())).parent)
-            continue
-        for name in sorted(pictures.keys() ^ labels.keys()):
-            path, lack = (pictures[name], "mask") if name in pictures else (labels[name], "image")
-            raise DataError(f"{path} has no {lack} of the same name; add one, or move it away")
-        words = [word for part in folder for word in re.split(r"[_ -]", part)]
-        split = next((_SPLITS[word] for word in words if word in _SPLITS), "")
-        pairs += [Pair(pictures[name], labels[name], split) for name in sorted(pictures)]
-    return pairs
+    return images, masks
 
 
-def _by_role(root: Path, folders: list[Path]) -> tuple[_Files, _Files]:
+def _by_role(
+    root: Path, folders: list[Path], mask_folder: re.Pattern[str] = _MASK_FOLDER
+) -> tuple[_Files, _Files]:
     images: _Files = {}
     masks: _Files = {}
     loose: _Files = {}  # pictures outside images/ count only where there is no such folder
-    for path in (path for folder in folders for path in _pictures_under(folder)):
+    for path in (path for folder in folders for path in pictures_under(folder)):
         name = path.stem.lower()
         if _OTHER_CITYSCAPES_FILE.search(name):
             continue
         kind, folder = masks if _MASK_ENDING.search(name) else loose, []
         for part in path.parent.relative_to(root).parts:
-            as_mask = _MASK_FOLDER.fullmatch(part.lower())
-            role = as_mask or _IMAGE_FOLDER.fullmatch(part.lower())
+            as_mask = mask_folder.fullmatch(part.lower())
+            role = as_mask or IMAGE_FOLDER.fullmatch(part.lower())
             if role:
                 kind = masks if as_mask else images
             folder.append("".join(role.groups("")) if role else part.lower())
@@ -90,7 +114,7 @@ def _by_role(root: Path, folders: list[Path]) -> tuple[_Files, _Files]:
     return loose | images, masks
 
 
-def _pictures_under(top: Path) -> Iterator[Path]:
+def pictures_under(top: Path) -> Iterator[Path]:
     visited = set()
     for folder, inner, names in os.walk(top, followlinks=True):
         inner[:] = sorted(name for name in inner if not name.startswith((".", "__MACOSX")))
@@ -99,7 +123,9 @@ def _pictures_under(top: Path) -> Iterator[Path]:
             continue
         visited.add(real)
         paths = (Path(folder, name) for name in sorted(names) if not name.startswith("."))
-        yield from (path for path in paths if path.suffix.lower() in SUFFIXES)
+        yield from (
+            path for path in paths if path.suffix.lower() in SUFFIXES and path.name != CONTACT_SHEET
+        )
 
 
 def training_split(pairs: list[Pair]) -> tuple[list[Pair], list[Pair]]:
@@ -114,9 +140,17 @@ def training_split(pairs: list[Pair]) -> tuple[list[Pair], list[Pair]]:
     return train, val
 
 
-def scoring_split(pairs: list[Pair], wanted: str | None) -> tuple[str, list[Pair]]:
+class _InSplit(Protocol):
+    @property
+    def split(self) -> str: ...
+
+
+_T = TypeVar("_T", bound=_InSplit)
+
+
+def scoring_split(pairs: Sequence[_T], wanted: str | None) -> tuple[str, list[_T]]:
     """By default the images that training is least likely to have seen."""
     for split in [wanted] if wanted else ["test", "val", "all"]:
         if chosen := [pair for pair in pairs if split in (pair.split, "all")]:
             return split, chosen
-    raise DataError(f"there is no {wanted} folder with masks; choose another split")
+    raise DataError(f"there is no {wanted} folder with labels; choose another split")

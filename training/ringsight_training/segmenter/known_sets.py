@@ -30,6 +30,11 @@ _UAVID = {
     **{"low vegetation": "#808000", "moving car": "#400080", "static car": "#C000C0"},
     "human": "#404000",
 }
+_DDOS = {
+    **{"background": 0, "other": 80, "animals": 100, "vehicles": 140, "buildings": 160},
+    **{"trees": 180, "large mesh": 200, "small mesh": 220, "thin structures": 240},
+    "ultra thin": 255,
+}
 _KNOWN_SETS = [
     KnownSet(
         "CamVid",
@@ -43,6 +48,7 @@ _KNOWN_SETS = [
         blank_split="test",
     ),
     KnownSet("UAVid", r"/seq\d+/Labels/\d+\.png$", list(_UAVID.items())),
+    KnownSet("DDOS", r"/\d+/segmentation/\d+\.png$", list(_DDOS.items())),
 ]
 
 

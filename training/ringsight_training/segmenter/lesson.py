@@ -28,7 +28,7 @@ class Lesson:
         counts = pixels_by_class(found, self.train, self.classes)
         pixels_by_class(found, self.val, self.classes)
         self.class_weights = _class_weights(recipe, counts)
-        self.samples = Samples(found, self.classes, source.rig, source.size_px, source.panoramas)
+        self.samples = Samples(found, self.classes, source)
 
         sizes = np.array([self.samples.size_of(found[pair].size_px) for pair in self.train])
         width, height = in_strides(tuple(sizes.max(axis=0).tolist()))

@@ -1,5 +1,6 @@
 """Labelled images as the network will get them in flight."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import cv2
@@ -16,7 +17,9 @@ from ringsight.views.rig import Rig
 from ringsight.views.table import UNSEEN, build_table
 from ringsight_training.segmenter.classes import IGNORED, ClassList
 from ringsight_training.segmenter.folders import Pair
+from ringsight_training.segmenter.source import Source
 from ringsight_training.segmenter.survey import Survey, read_pair
+from ringsight_training.thin import with_thin_classes
 
 _FRAMES_FOR_THE_LIT_FIELD = 16
 
@@ -25,6 +28,7 @@ _FRAMES_FOR_THE_LIT_FIELD = 16
 class Sample:
     picture: Image  # BGR
     labels: Image
+    thin_ids: Sequence[int] = ()
 
 
 class _Unfolding:
@@ -32,22 +36,27 @@ class _Unfolding:
         table = build_table(planner.layout(wanted))
         self._sampler = CpuSampler(table)
         self._nearest = np.rint(table.positions).astype(np.int16)
-        self._nearest[table.levels == UNSEEN] = -1
+        self._unseen = table.levels == UNSEEN
 
     def __call__(self, sample: Sample) -> Sample:
-        labels = cv2.remap(
+        labels: Image = cv2.remap(
             sample.labels, self._nearest, None, cv2.INTER_NEAREST, borderValue=(IGNORED,)
         )
-        return Sample(self._sampler.unfold(Frame((sample.picture,))), labels)
+        labels = with_thin_classes(labels, sample.labels, sample.thin_ids, self._coverage)
+        labels[self._unseen] = IGNORED
+        return Sample(self._sampler.unfold(Frame((sample.picture,))), labels, sample.thin_ids)
+
+    def _coverage(self, mask: Image) -> Image:
+        unfolded = self._sampler.unfold(Frame((cv2.merge([mask] * 3),)))
+        return np.where(self._unseen, np.uint8(0), unfolded[..., 0])
 
 
 class Samples:
     """With a lens, the images are that camera's frames, and are unfolded with their masks."""
 
-    def __init__(
-        self, found: Survey, classes: ClassList, rig: Rig, size_px: Size | None, panoramas: bool
-    ) -> None:
-        self._classes = classes
+    def __init__(self, found: Survey, classes: ClassList, source: Source) -> None:
+        rig, size_px, panoramas = source.rig, source.size_px, source.panoramas
+        self._classes, self._thin_ids = classes, classes.thin_ids(source.thin)
         self._unfoldings: dict[Size, _Unfolding] = {}
         self.diet: Diet = "panoramas" if panoramas else "images"
         self.wraps = panoramas
@@ -72,7 +81,7 @@ class Samples:
 
     def read(self, pair: Pair) -> Sample:
         image, mask = read_pair(pair)
-        sample = Sample(image, self._classes.labels_of(mask, pair.mask))
+        sample = Sample(image, self._classes.labels_of(mask, pair.mask), self._thin_ids)
         unfolding = self._unfoldings.get((image.shape[1], image.shape[0]))
         return unfolding(sample) if unfolding else sample
 

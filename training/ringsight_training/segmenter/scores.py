@@ -1,5 +1,6 @@
-"""Intersection over union, from counts summed over all images."""
+"""Intersection over union, and F1 within a distance, from counts summed over all images."""
 
+import cv2
 import numpy as np
 
 from ringsight.arrays import Floats, Image, Ints
@@ -26,3 +27,24 @@ def mean_iou(counts: Ints) -> float:
 
 def pixel_accuracy(counts: Ints) -> float:
     return float(counts.trace() / counts.sum()) if counts.any() else 1.0
+
+
+def near_counts(truth: Image, predicted: Image, classes: int, tolerance_px: float) -> Ints:
+    """(classes, 2, 2): of true and of predicted pixels, those near the other kind, and all."""
+    counts, counted = np.zeros((classes, 2, 2), np.int64), truth != IGNORED
+    for class_id in range(classes):
+        masks = truth == class_id, predicted == class_id
+        for side, (own, other) in enumerate([masks, masks[::-1]]):
+            if (own := own & counted).any():
+                far = cv2.distanceTransform(
+                    (~other).view(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_PRECISE
+                )
+                counts[class_id, side] = other.any() * np.sum(far[own] <= tolerance_px), own.sum()
+    return counts
+
+
+def f1_by_class(near: Ints) -> Floats:
+    """NaN for a class that is neither there nor predicted."""
+    recall, precision = (near[..., 0] / np.maximum(near[..., 1], 1)).T
+    f1 = 2 * recall * precision / np.maximum(recall + precision, 1e-9)
+    return np.where(near.any(axis=(1, 2)), f1, np.nan)

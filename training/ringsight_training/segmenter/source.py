@@ -20,6 +20,7 @@ class Source:
     rig: Rig = field(default_factory=Rig)
     size_px: Size | None = None
     panoramas: bool = False
+    thin: Sequence[str] = ()  # classes; any that is named as a wire is thin too
 
     def pairs(self) -> list[Pair]:
         pairs = find_pairs(self.folder)

@@ -1,0 +1,83 @@
+"""`ringsight evaluate`, for a detector."""
+
+import argparse
+import logging
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from ringsight.cli.data_options import camera_for, config_from, reading_from
+
+_log = logging.getLogger(__name__)
+_LEAST_SCORE, _MOST_OBJECTS = 0.001, 500
+_COLUMNS = {
+    "objects": "objects",
+    "box_precision": "box P",
+    "box_recall": "box R",
+    "box_map50": "box mAP50",
+    "box_map50_95": "50-95",
+    "mask_map50": "mask mAP50",
+    "mask_map50_95": "50-95",
+}
+
+
+def report(options: argparse.Namespace) -> dict[str, Any]:
+    from ringsight.service.assembly import build_rig
+    from ringsight.service.config import overridden
+    from ringsight_training.dataset.reading import check, read_sources
+    from ringsight_training.detector.evaluation import Notes, observe
+    from ringsight_training.detector.metrics import scores_of
+    from ringsight_training.errors import DataError
+    from ringsight_training.segmenter.folders import scoring_split
+
+    config = overridden(
+        config_from(options).detector, vars(options) | {"classes": [], "track": False}
+    )
+    with TemporaryDirectory(prefix="ringsight-") as scratch:
+        reading = reading_from(options, Path(scratch))
+        data = read_sources([options.data], reading)
+    split, items = scoring_split(data.items, options.split)
+    if unlabelled := [item for item in items if not item.things]:
+        raise DataError(
+            f"{unlabelled[0].image.name} has no labels; make them with ringsight dataset label"
+        )
+    check(replace(data, items=items))
+    rig = build_rig(camera_for(options, data.camera))
+    notes = Notes(data.names, rig.lens)
+    everything = {"score_threshold": _LEAST_SCORE, "max_detections": _MOST_OBJECTS}
+    observe(config.model_copy(update=everything), rig, items, reading.merging, notes)
+    scores = scores_of(notes, config.score_threshold, _MOST_OBJECTS)
+    if unknown := [name for name in notes.unknown if name in scores["by_class"]]:
+        _log.warning("the model does not know %s; see --keep and --merge", ", ".join(unknown))
+    return {
+        "model": str(options.model),
+        "split": split,
+        "images": len(items),
+        "labelled_by": data.labelled_by or None,
+        "score_threshold": config.score_threshold,
+        **scores,
+    }
+
+
+def table(report: dict[str, Any]) -> str:
+    rings = [(f"{ring['from']} to {ring['to']}", ring) for ring in report["by_distance"]]
+    width = max(len(name) for name in [*report["by_class"], "100 to 180"])
+
+    def line(name: str, scores: dict[str, Any]) -> str:
+        texts = {key: f"{scores[key]:.1f}" for key in _COLUMNS if scores[key] is not None}
+        texts["objects"] = str(scores["objects"])
+        cells = (texts.get(key, "-").rjust(len(title)) for key, title in _COLUMNS.items())
+        return "  ".join([name.ljust(width), *cells])
+
+    by_model = f", against labels by {report['labelled_by']}" * bool(report["labelled_by"])
+    return "\n".join(
+        [
+            f"In per cent, on {report['images']} images ({report['split']}){by_model}. P and R are "
+            f"for scores over {report['score_threshold']:g}",
+            "  ".join([" " * width, *_COLUMNS.values()]),
+            *(line(*row) for row in [*report["by_class"].items(), ("all", report)]),
+            f"From the optical axis, in {report['distance_unit']}",
+            *(line(*row) for row in rings),
+        ]
+    )

@@ -1,0 +1,183 @@
+"""Reads COCO's JSON: boxes, polygons and run lengths."""
+
+import json
+import re
+from collections import defaultdict
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from faster_coco_eval.core import mask as rle
+
+from ringsight.arrays import Size
+from ringsight.errors import first_line
+from ringsight.files import require_file
+from ringsight.service.config import CameraConfig
+from ringsight_training.dataset.things import Box, DataSet, Item, Patch, Thing, clipped, speck
+from ringsight_training.errors import DataError
+from ringsight_training.segmenter.folders import split_named
+
+FORMAT_KEY, FORMAT_VERSION = "ringsight_dataset", 1
+LENS_FILE = "lens.yaml"
+_MOST_BYTES = 2 << 30
+_OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_", "image_info_", ".")
+_FAULTS = (KeyError, TypeError, ValueError, AttributeError, OverflowError)
+Entry = dict[str, Any]
+
+
+def coco_files(folder: Path) -> list[Path]:
+    """Also one that is cut, so that it is reported."""
+    paths = sorted([*folder.glob("*.json"), *folder.glob("[!.]*/*.json")])
+    return [
+        path
+        for path in paths
+        if not path.name.startswith(_OTHER_TASKS)
+        and (path.name.startswith("instances") or '"annotations"' in _text_of(path))
+    ]
+
+
+def _text_of(path: Path) -> str:
+    require_file(path, "label file", DataError)
+    if path.stat().st_size > _MOST_BYTES:
+        raise DataError(f"{path} is over {_MOST_BYTES >> 30} GB; split it")
+    return path.read_text("utf-8-sig", "replace")
+
+
+def read_coco(path: Path) -> DataSet:
+    try:
+        content = json.loads(_text_of(path))
+    except (ValueError, RecursionError) as error:
+        raise DataError(f"{path} is no JSON ({first_line(error)}); mend it") from None
+    try:
+        return _CocoFile(path, content).data_set()
+    except _FAULTS as error:
+        raise DataError(
+            f"{path} is not in COCO's form ({_fault(error)}); give images with id and file_name, "
+            "categories with id and name, and annotations"
+        ) from None
+
+
+def _fault(error: Exception) -> str:
+    return f"{error} is missing" if isinstance(error, KeyError) else first_line(error)
+
+
+class _CocoFile:
+    def __init__(self, path: Path, content: Entry) -> None:
+        self._path, self._images = path, content["images"]
+        info = content.get("info")
+        self._ours = info if isinstance(info, dict) and FORMAT_KEY in info else {}
+        if self._ours.get(FORMAT_KEY, 0) > FORMAT_VERSION:
+            raise DataError(f"{path} is from a later Ringsight; upgrade this one")
+        self._names = {one["id"]: str(one["name"]) for one in content["categories"]}
+        ids = {image["id"] for image in self._images}
+        if len(ids) < len(self._images):
+            raise ValueError("two images have one id")
+        self._annotations: dict[Any, list[tuple[int, Entry]]] = defaultdict(list)
+        for number, entry in enumerate(content["annotations"]):
+            if not isinstance(entry, dict) or entry.get("image_id") not in ids:
+                raise self._error(number, "its image_id is that of no image")
+            self._annotations[entry["image_id"]].append((number, entry))
+
+    def data_set(self) -> DataSet:
+        path = self._path
+        split = split_named([path.stem, path.parent.name])
+        part, root = path.stem.split("_")[-1], path.parent / ".."
+        folders = [path.parent / name for name in (".", "images", part)]
+        folders += [root / name for name in (f"images/{part}", part, "images", ".")]
+        items = []
+        for image in self._images:
+            name = image["file_name"].replace("\\", "/")
+            places = (folder / one for one in (name, Path(name).name) for folder in folders)
+            if not (found := next((place for place in places if place.is_file()), None)):
+                raise DataError(f"{path} names the image {name}, which is not there; add it")
+            video = image.get("video", image.get("video_id"))
+            items.append(
+                Item(
+                    image=found.parent.resolve() / found.name,
+                    things=partial(self._things, image) if image.get("labelled", True) else None,
+                    split=split,
+                    video=None if video is None else str(video),
+                    origin=image.get("origin", "") if self._ours else "",
+                )
+            )
+        camera = None
+        if "camera" in self._ours:
+            camera = CameraConfig(**self._ours["camera"], lens=path.parent / ".." / LENS_FILE)
+        names = list(dict.fromkeys(self._names.values()))
+        return DataSet(names, items, camera=camera, labelled_by=self._ours.get("labelled_by", ""))
+
+    def _error(self, number: int, fault: str) -> DataError:
+        text = _text_of(self._path)
+        mention = next(islice(re.finditer('"image_id"', text), number, None), None)
+        line = text.count("\n", 0, mention.start() if mention else None) + 1
+        return DataError(
+            f"annotation {number + 1}, at line {line} of {self._path}, is malformed ({fault}); "
+            "mend or remove it"
+        )
+
+    def _things(self, image: Entry, size_px: Size) -> list[Thing]:
+        stated = image.get("width") or size_px[0], image.get("height") or size_px[1]
+        if stated != size_px:
+            raise DataError(
+                f"{self._path} has {image['file_name']} as {stated[0]}x{stated[1]}, but it is "
+                f"{size_px[0]}x{size_px[1]}; give the images that were labelled"
+            )
+        things = []
+        for number, entry in self._annotations[image["id"]]:
+            try:
+                if entry["category_id"] not in self._names:
+                    raise ValueError(f"no category has the id {entry['category_id']!r}")
+                things.append(_thing(self._names[entry["category_id"]], entry, size_px))
+            except _FAULTS as error:
+                raise self._error(number, _fault(error)) from None
+        return things
+
+
+def _thing(label: str, entry: Entry, size_px: Size) -> Thing:
+    shape = entry.get("segmentation")
+    patch = Patch.around(_mask(shape, size_px)) if shape else None
+    box = patch.box if patch and not entry.get("bbox") else _box(entry["bbox"], size_px)
+    if shape and not patch:
+        patch = speck(box, size_px)
+    return Thing(label, box, patch, bool(entry.get("iscrowd")), entry.get("score"))
+
+
+def _box(numbers: Any, size_px: Size) -> Box:
+    x, y, width, height = map(float, numbers)
+    inside = x <= size_px[0] and y <= size_px[1] and x + width >= 0 and y + height >= 0
+    if not (inside and 0 <= width < np.inf and 0 <= height < np.inf):
+        raise ValueError("its bbox is no x, y, width and height in the image")
+    return clipped((x, y, x + width, y + height), size_px)
+
+
+def _mask(shape: Any, size_px: Size) -> Any:
+    """Checked first, as the library trusts its input."""
+    width, height = size_px
+    if isinstance(shape, list):
+        polygons = [np.array(one, float) for one in shape]
+        for polygon in polygons:
+            if polygon.ndim != 1 or len(polygon) < 6 or len(polygon) % 2:
+                raise ValueError("a polygon needs three or more x, y pairs")
+            if not (np.abs(polygon.reshape(-1, 2) / size_px - 0.5) <= 1.5).all():
+                raise ValueError("a polygon lies far outside the image")
+        return (
+            rle.decode(rle.merge(rle.frPyObjects([p.tolist() for p in polygons], height, width)))
+            > 0
+        )
+    if list(shape["size"]) != [height, width]:
+        raise ValueError("its run lengths are for another size")
+    if isinstance(counts := shape["counts"], list):
+        if min(counts) < 0 or sum(counts) != width * height:
+            raise ValueError("its run lengths do not fill the image")
+        shape = rle.frPyObjects(shape, height, width)
+    try:
+        return rle.decode(shape) > 0
+    except RuntimeError:
+        raise ValueError("its run lengths are damaged") from None
+
+
+def run_lengths(patch: Patch, size_px: Size) -> Entry:
+    encoded = rle.encode(patch.whole(size_px).view(np.uint8))
+    return {"size": encoded["size"], "counts": encoded["counts"].decode()}

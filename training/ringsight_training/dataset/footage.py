@@ -1,0 +1,50 @@
+"""Images and videos that no one has labelled."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from tempfile import mkdtemp
+
+from ringsight.capture.images import SUFFIXES
+from ringsight.capture.video import VideoFile
+from ringsight_training.dataset.things import DataSet, Item
+from ringsight_training.dataset.writer import write_picture
+from ringsight_training.errors import DataError
+from ringsight_training.segmenter.folders import pictures_under, split_named
+
+_VIDEOS = (".mp4", ".mov", ".mkv", ".avi", ".ts", ".m4v", ".webm", ".mts", ".h264")
+_OTHER_LABELS = (".xml", ".csv", ".txt", ".json")
+
+
+def read_footage(source: Path, every_s: float, scratch: Path) -> DataSet:
+    """Frames of videos are saved in `scratch`."""
+    images, videos = ([source], []) if source.suffix.lower() in SUFFIXES else ([], [source])
+    if source.is_dir():
+        images = list(pictures_under(source))
+        others = sorted(source.rglob("[!.]*"))
+        videos = [path for path in others if path.suffix.lower() in _VIDEOS]
+        stems = {image.stem for image in images}
+        for path in others:
+            if path.suffix.lower() in _OTHER_LABELS and path.stem in stems:
+                raise DataError(
+                    f"{path} looks like labels, in a form or place that is not read; give COCO, "
+                    "YOLO, VisDrone or masks, or move it away"
+                )
+    items = [
+        Item(image=image, split=split_named(image.relative_to(source).parent.parts))
+        for image in images
+    ]
+    for video in videos:
+        items += _frames(video, every_s, Path(mkdtemp(dir=scratch)))
+    if not items:
+        raise DataError(f"{source} holds no images and no videos; check the path")
+    return DataSet([], items)
+
+
+def _frames(video: Path, every_s: float, folder: Path) -> Iterator[Item]:
+    due_ns = 0.0
+    for number, frame in enumerate(VideoFile(video)):
+        if frame.captured_ns >= due_ns - 1e6 and not frame.damaged:
+            due_ns = (math.floor((frame.captured_ns + 1e6) / 1e9 / every_s) + 1) * every_s * 1e9
+            write_picture(path := folder / f"{video.stem}-{number:06d}.jpg", frame.to_bgr())
+            yield Item(image=path, video=video.name)

@@ -1,0 +1,146 @@
+"""Finds each source's format, merges the sources, and checks every file before any work."""
+
+import hashlib
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ringsight.arrays import Size
+from ringsight.capture.images import read_image
+from ringsight.errors import RingsightError
+from ringsight.files import sha256_of
+from ringsight_training.dataset.coco import coco_files, read_coco
+from ringsight_training.dataset.footage import read_footage
+from ringsight_training.dataset.names import Merging, plain
+from ringsight_training.dataset.semantic import read_semantic
+from ringsight_training.dataset.splits import with_videos
+from ringsight_training.dataset.things import ANY_CLASS, DataSet, Item, Thing
+from ringsight_training.dataset.visdrone import read_visdrone
+from ringsight_training.dataset.writer import refuse_unfinished
+from ringsight_training.dataset.yolo import read_yolo
+from ringsight_training.errors import DataError
+from ringsight_training.progress import in_parallel
+from ringsight_training.segmenter.folders import has_masks
+from ringsight_training.segmenter.source import Source
+
+_log = logging.getLogger("ringsight.training")
+_MOST_FAULTS_NAMED = 5
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    scratch: Path
+    merging: Merging = Merging()  # noqa: RUF009 (immutable)
+    class_file: Path | None = None
+    ignore: Sequence[str] = ()
+    every_s: float = 1.0
+    stills: bool = False
+
+
+def read_sources(sources: Sequence[Path], how: Reading) -> DataSet:
+    sets, items = [], list[Item]()
+    for source in sources:
+        sets += (parts := _read(source, how))
+        if not (own := [item for part in parts for item in part.items]):
+            raise DataError(f"{source} has no images; check the path")
+        items += with_videos(own, how.stills)
+    found = list(dict.fromkeys(name for one in sets for name in one.names))
+    names = list(
+        dict.fromkeys([*how.merging.targets(how.merging.keep), *how.merging.targets(found)])
+    )
+    for _, members in how.merging.merges if all(item.things for item in items) else ():
+        known = {plain(name) for one in sets for name in one.names}
+        if not any(one.map_names for one in sets) and (unknown := set(map(plain, members)) - known):
+            raise DataError(f"there is no class {min(unknown)!r} to merge; use {', '.join(found)}")
+    if len(set(map(_camera_id, sets))) > 1:
+        raise DataError("the sources are not all from one lens; give them in separate runs")
+    has_maps = all(item.class_map for item in items)
+    return DataSet(
+        names,
+        [_merged(item, how.merging, names) for item in _named_apart(items)],
+        list(dict.fromkeys(name for one in sets for name in one.map_names)) if has_maps else (),
+        sets[0].camera,
+        labelled_by=", ".join(dict.fromkeys(one.labelled_by for one in sets if one.labelled_by)),
+    )
+
+
+def _read(source: Path, how: Reading) -> list[DataSet]:
+    if not source.exists():
+        raise DataError(f"{source} does not exist; check the path")
+    refuse_unfinished(source)
+    if source.suffix.lower() == ".json":
+        return [read_coco(source)]
+    if source.is_dir() and (files := coco_files(source)):
+        return [read_coco(path) for path in files]
+    found = read_visdrone(source) if source.is_dir() else None
+    if source.is_dir() or source.suffix.lower() in (".yaml", ".yml"):
+        found = found or read_yolo(source, how.class_file)
+        if not found and not source.is_dir():
+            raise DataError(f"the images of {source} have no labels; give their folder instead")
+    if not found and source.is_dir() and has_masks(source):
+        masks = Source(folder=source, class_file=how.class_file, ignore=how.ignore)
+        found = read_semantic(masks, how.merging)
+    return [found or read_footage(source, how.every_s, how.scratch)]
+
+
+def _camera_id(data: DataSet) -> str:
+    if not (data.camera and data.camera.lens):
+        return ""
+    return sha256_of(data.camera.lens) + data.camera.model_dump_json(exclude={"lens"})
+
+
+def _named_apart(items: list[Item]) -> list[Item]:
+    """Also where the file system ignores case."""
+    taken, images, named = set[str](), set[Path](), []
+    for item in items:
+        if item.image.absolute() in images:
+            raise DataError(f"{item.image} is listed twice; give one source or label file for it")
+        name, count = item.name, 1
+        while name.lower() in taken:
+            name = f"{item.name}-{(count := count + 1)}"
+        taken.add(name.lower())
+        images.add(item.image.absolute())
+        named.append(replace(item, name=name))
+    return named
+
+
+def _merged(item: Item, merging: Merging, names: list[str]) -> Item:
+    def things(size_px: Size) -> list[Thing]:
+        assert item.things
+        return [
+            replace(thing, label=label)
+            for thing in item.things(size_px)
+            for label in (names if thing.label == ANY_CLASS else merging.targets([thing.label]))
+        ]
+
+    return replace(item, things=things) if item.things else item
+
+
+def check(data: DataSet) -> str:
+    """Reads everything once. Gives a digest that changes with the images and labels."""
+    outcomes = list(in_parallel(_checked, data.items, "checking"))
+    if faults := [str(one) for one in outcomes if isinstance(one, RingsightError)]:
+        more = f" And {len(faults) - _MOST_FAULTS_NAMED} more." * (len(faults) > _MOST_FAULTS_NAMED)
+        raise DataError(". ".join(faults[:_MOST_FAULTS_NAMED]) + "." * bool(more) + more)
+    fine = [one for one in outcomes if not isinstance(one, RingsightError)]
+    counts = sum((labels for labels, _ in fine), Counter[str]())
+    if all(item.things for item in data.items):
+        if not counts:
+            raise DataError("there is no object of these classes; check the labels, and --keep")
+        _log.info("objects: %s", ", ".join(f"{n} {name}" for name, n in counts.most_common()))
+    return hashlib.sha256(b"".join(digest for _, digest in fine)).hexdigest()
+
+
+def _checked(item: Item) -> tuple[Counter[str], bytes] | RingsightError:
+    try:
+        height, width = read_image(item.image).shape[:2]
+        things = item.things((width, height)) if item.things else []
+    except RingsightError as error:
+        return error
+    shapes = [(one.label, one.box, one.patch and int(one.patch.mask.sum())) for one in things]
+    facts = item.name, item.split, sha256_of(item.image), shapes
+    return Counter(one.label for one in things if not one.crowd), hashlib.sha256(
+        repr(facts).encode()
+    ).digest()

@@ -1,0 +1,189 @@
+"""Reads YOLO's form: a text file of boxes or polygons for each image."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+
+from ringsight.arrays import Floats, Size
+from ringsight.errors import first_line
+from ringsight.files import read_text
+from ringsight_training.dataset.things import DataSet, Item, Thing, clipped
+from ringsight_training.errors import DataError
+from ringsight_training.segmenter.class_files import class_file_in, read_class_file
+from ringsight_training.segmenter.folders import pictures_under, split_named
+
+_log = logging.getLogger("ringsight.training")
+_SLACK = 0.01  # by which Ultralytics lets a point lie outside its image
+_MOST_UNNAMED_CLASSES = 1000
+_MOST_BYTES = 64 << 20
+
+
+def description_in(folder: Path) -> Path | None:
+    files = sorted(path for path in folder.iterdir() if path.suffix in (".yaml", ".yml"))
+    named = [path for path in files if path.stem in ("data", "dataset")]
+    files = named or [path for path in files if b"names" in path.read_bytes()]
+    return files[0] if len(files) == 1 else None
+
+
+def read_description(path: Path) -> dict[str, Any]:
+    try:
+        fields = yaml.safe_load(read_text(path, "data set", DataError))
+    except (yaml.YAMLError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f"line {mark.line + 1} of " if mark else ""
+        raise DataError(f"{where}{path} is no YAML ({first_line(error)}); mend it") from None
+    names = fields.get("names") if isinstance(fields, dict) else None
+    if not names:
+        raise DataError(f"{path} has no names; give train, val and names, as Ultralytics does")
+    by_id = dict(enumerate(names)) if isinstance(names, list) else names
+    if not isinstance(by_id, dict) or set(by_id) != set(range(len(by_id))):
+        raise DataError(f"the names in {path} are not numbered from 0; write them as a list")
+    return {**fields, "names": [str(by_id[class_id]) for class_id in range(len(by_id))]}
+
+
+def images_of(path: Path, fields: dict[str, Any], split: str) -> list[Path]:
+    """A split's places are folders, or text files that list images."""
+    root = path.absolute().parent
+    stated = root / str(fields.get("path") or "")
+    root = stated if stated.is_dir() else root  # published sets name their author's folder
+    images, places = list[Path](), fields[split]
+    for name in map(str, places if isinstance(places, list) else [places]):
+        place = root / name if (root / name).exists() else root / name.removeprefix("../")
+        if place.is_file():
+            listed = [place.parent / line.strip() for _, line in numbered_lines(place)]
+        else:
+            listed = list(pictures_under(place))
+        if not listed:
+            raise DataError(f"there are no images in {place}; check the data set's {split}")
+        images += listed
+    return images
+
+
+def label_file(image: Path) -> Path:
+    return Path("/labels/".join(str(image.absolute()).rsplit("/images/", 1))).with_suffix(".txt")
+
+
+def numbered_lines(path: Path) -> Iterator[tuple[str, str]]:
+    """Each line that is not blank, after its place."""
+    if path.stat().st_size > _MOST_BYTES:
+        raise DataError(f"{path} is over {_MOST_BYTES >> 20} MB, so it holds no labels; remove it")
+    for number, line in enumerate(path.read_text("utf-8-sig", "replace").splitlines(), 1):
+        if line.strip():
+            yield f"line {number} of {path}", line
+
+
+def parse_line(place: str, line: str, classes: int) -> tuple[int, Floats]:
+    """The class, and (N, 2) shares: a polygon, or the middle and size of a box."""
+    try:
+        class_id, *points = map(float, line.split())
+    except ValueError:
+        raise DataError(f"{place} is not all numbers; write a class, then x y pairs") from None
+    if len(points) < 4 or len(points) % 2:
+        raise DataError(
+            f"{place} is no polygon and no box; write a class, then three or more x y pairs, or "
+            "x y width height"
+        )
+    if class_id not in range(classes):
+        raise DataError(f"{place} has class {class_id:g}; use 0 to {classes - 1}, or add its name")
+    if not all(-_SLACK <= value <= 1 + _SLACK for value in points):
+        raise DataError(f"{place} lies outside its image; write x and y as shares, from 0 to 1")
+    return int(class_id), np.reshape(points, (-1, 2))
+
+
+def warn_of_unlabelled(images: Sequence[Path]) -> None:
+    if images:
+        _log.warning(
+            "%d images count as empty, as they have no label file: %s is one",
+            len(images),
+            images[0],
+        )
+
+
+def read_yolo(source: Path, class_file: Path | None) -> DataSet | None:
+    """From a YAML file or a folder. None if there are no such labels."""
+    description = description_in(source) if source.is_dir() else source
+    fields = read_description(description) if description else {}
+    folder = description.parent if description else source
+    splits = {
+        image: split
+        for split in ("test", "val", "train")
+        if description and fields.get(split)
+        for image in images_of(description, fields, split)
+    }
+    splits = splits or {
+        image: split_named(image.relative_to(folder).parent.parts)
+        for image in pictures_under(folder)
+    }
+    files = {image: _labels_for(image) for image in sorted(splits)}
+    found = [path for path in files.values() if path]
+    if not found:
+        return None
+    _refuse_orphans(found)
+    warn_of_unlabelled([image for image, path in files.items() if not path])
+    names = _names(folder, class_file, fields, found)
+    items = [
+        Item(image=image, things=partial(_things, path, names), split=splits[image])
+        for image, path in files.items()
+    ]
+    return DataSet(names, items, labelled_by=str(fields.get("labelled_by", "")))
+
+
+def _labels_for(image: Path) -> Path | None:
+    return next((p for p in (label_file(image), image.with_suffix(".txt")) if p.is_file()), None)
+
+
+def _refuse_orphans(used: list[Path]) -> None:
+    """Among labels, that is; an image list may be a choice from a larger folder."""
+    for folder in sorted({path.parent for path in used}):
+        images = Path("/images/".join(f"{folder.absolute()}/".rsplit("/labels/", 1)))
+        stems = {path.stem for place in {images, folder} for path in pictures_under(place)}
+        for path in sorted(folder.glob("[!.]*.txt")):
+            if path.stem not in stems and path.read_bytes().lstrip()[:1].isdigit():
+                raise DataError(f"{path} has no image of the same name; add one, or move it away")
+
+
+def _names(
+    folder: Path, class_file: Path | None, fields: dict[str, Any], labels: list[Path]
+) -> list[str]:
+    if not class_file and fields:
+        return list(fields["names"])
+    lists = [*folder.glob("*.names"), class_file_in(folder), class_file_in(labels[0].parent)]
+    class_file = class_file or next(filter(None, lists), None)
+    if (
+        not class_file
+        and folder.resolve().name.startswith("coco")
+        and (spec := find_spec("ultralytics"))
+    ):
+        class_file = Path(str(spec.origin)).with_name("cfg") / "datasets/coco.yaml"
+    if class_file and class_file.suffix in (".yaml", ".yml"):
+        return list(read_description(class_file)["names"])
+    if class_file:
+        by_id = {value: name for name, value in read_class_file(class_file)}
+        if set(by_id) != set(range(len(by_id))):
+            raise DataError(f"the classes in {class_file} are not numbered from 0; list only names")
+        return [by_id[class_id] for class_id in range(len(by_id))]
+    _log.warning("the classes in %s go by number; name them with --classes", folder)
+    lines = (line for path in labels for line in numbered_lines(path))
+    last = max((parse_line(*line, _MOST_UNNAMED_CLASSES)[0] for line in lines), default=0)
+    return [str(class_id) for class_id in range(last + 1)]
+
+
+def _things(path: Path | None, names: list[str], size_px: Size) -> list[Thing]:
+    things = []
+    for place, line in numbered_lines(path) if path else ():
+        class_id, shares = parse_line(place, line, len(names))
+        if len(points := shares * size_px) > 2:
+            things.append(Thing.outlined(names[class_id], points.clip(0, size_px), size_px))
+            continue
+        (x, y), (width, height) = points.tolist()
+        if min(width, height) <= 0:
+            raise DataError(f"{place} is a box without area; mend or remove it")
+        box = x - width / 2, y - height / 2, x + width / 2, y + height / 2
+        things.append(Thing(names[class_id], clipped(box, size_px)))
+    return things

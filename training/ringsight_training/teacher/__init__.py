@@ -1,0 +1,1 @@
+"""Labels footage with SAM, from boxes that are given or found, and from a segmenter."""

@@ -1,63 +1,49 @@
 """One side of the speed comparison, in a process of its own: prints its figures as JSON.
 
-Both are timed from a decoded frame to a message handed to ZeroMQ.
+Both are timed from a decoded frame to a message handed to ZeroMQ. Each imports only what it needs.
 """
 
-import argparse
 import json
+import os
 import re
+import sys
 import time
 from collections.abc import Callable, Iterator
+from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from benchmarks.data import CLIPS, Clip, data_folder
-
 WARM_UP_FRAMES = 5
-network_s: list[float] = []
+ENDPOINT = "tcp://127.0.0.1:*"
 Contender = tuple[Iterator[Any], Callable[[int, Any], int]]
 
 
-def timed(run: Callable) -> Callable:
-    def wrapper(*arguments: Any, **named: Any) -> Any:
-        started = time.perf_counter()
-        result = run(*arguments, **named)
-        network_s.append(time.perf_counter() - started)
-        return result
-
-    return wrapper
-
-
-def usual_script(clip: Clip, model: Path, endpoint: str, gpu: bool) -> Contender:
+def usual_script(job: SimpleNamespace) -> Contender:
     """cv2.remap, Ultralytics, and polygons as JSON."""
-    from ringsight_export.checkpoint import load_ultralytics
-
-    ultralytics = load_ultralytics()
+    os.environ.update(YOLO_OFFLINE="1", YOLO_AUTOINSTALL="false", OPENVINO_TELEMETRY_OPTOUT="1")
     import cv2
-    import onnxruntime
+    import ultralytics
     import zmq
 
-    from ringsight import load_lens
-    from ringsight.geometry.lens import rays_at
+    if (
+        job.precision == "fp32" and not job.gpu
+    ):  # OpenVINO takes BF16 by itself where the CPU has it
+        import openvino
 
-    onnxruntime.InferenceSession.run = timed(onnxruntime.InferenceSession.run)
-    width, height = clip.size
-    maps = None
-    if clip.lens:
-        around, off_axis = np.meshgrid(
-            np.linspace(-1.5 * np.pi, 0.5 * np.pi, width, endpoint=False),
-            np.radians(np.linspace(*clip.field_deg[::-1], height)),
+        compile_model, exact = openvino.Core.compile_model, {"INFERENCE_PRECISION_HINT": "f32"}
+        openvino.Core.compile_model = lambda core, model, device_name, config: compile_model(
+            core, model, device_name, config | exact
         )
-        pixels = load_lens(data_folder() / "clips" / clip.lens).project(rays_at(off_axis, around))
-        maps = cv2.convertMaps(pixels.astype(np.float32), None, cv2.CV_16SC2)
-    yolo = ultralytics.YOLO(model, task="segment")
-    device = {"device": 0, "quantize": 16} if gpu else {"device": "cpu"}
+    maps = job.maps and cv2.convertMaps(np.load(job.maps), None, cv2.CV_16SC2)
+    yolo = ultralytics.YOLO(job.peer_model, task="segment")
+    device = {"device": 0, "quantize": 16} if job.gpu else {"device": "cpu"}
     socket = zmq.Context.instance().socket(zmq.PUB)
-    socket.bind(endpoint)
-    video = cv2.VideoCapture(str(data_folder() / f"clips/{clip.name}.mp4"))
+    socket.bind(ENDPOINT)
+    video = cv2.VideoCapture(job.video)
 
     def frames() -> Iterator[Any]:
         while (frame := video.read()[1]) is not None:
@@ -65,7 +51,7 @@ def usual_script(clip: Clip, model: Path, endpoint: str, gpu: bool) -> Contender
 
     def step(index: int, frame: Any) -> int:
         picture = cv2.remap(frame, *maps, cv2.INTER_LINEAR) if maps else frame
-        result = yolo.predict(picture, imgsz=(height, width), verbose=False, **device)[0]
+        result = yolo.predict(picture, imgsz=job.size[::-1], verbose=False, **device)[0]
         polygons = result.masks.xy if result.masks else []
         rows = zip(result.boxes.cls.tolist(), result.boxes.conf.tolist(), polygons, strict=True)
         objects = [
@@ -77,66 +63,71 @@ def usual_script(clip: Clip, model: Path, endpoint: str, gpu: bool) -> Contender
     return frames(), step
 
 
-def ringsight(clip: Clip, model: Path, endpoint: str, gpu: bool) -> Contender:
+def ringsight(job: SimpleNamespace) -> Contender:
     from ringsight.capture.footage import open_footage
-    from ringsight.perception.detector import Detector
-    from ringsight.perception.pipeline import Pipeline
-    from ringsight.service import messages
     from ringsight.service.assembly import build_rig
     from ringsight.service.config import CameraConfig, DetectorConfig
     from ringsight.service.detecting import Detecting
     from ringsight.wire.publisher import Publisher
 
-    footage = open_footage(data_folder() / f"clips/{clip.name}.mp4")
-    rig = build_rig(
-        CameraConfig(lens=clip.lens and data_folder() / "clips" / clip.lens, mount="down")
+    footage = open_footage(Path(job.video))
+    rig = build_rig(CameraConfig(lens=job.lens, mount="down"))
+    config = DetectorConfig(
+        model=job.model,
+        input_size=job.size,
+        track=job.track,
+        backend="cpu",
+        precision=job.precision,
     )
-    config = DetectorConfig(model=model, input_size=clip.size, track=False, backend="cpu")
-    if gpu:
-        from ringsight.perception.checkpoints import load_model
-        from ringsight_export.checkpoint import load_checkpoint
-        from ringsight_export.torch_engine import TorchEngine
-
-        with TemporaryDirectory() as scratch:
-            engine = TorchEngine(
-                load_checkpoint(model, Path(scratch)), clip.size, "cuda", half=True
-            )
-        pipeline = Pipeline(rig, Detector(load_model(model), engine, config.filters))
+    if job.gpu:
+        pipeline = _in_torch(rig, config)
     else:
         pipeline = Detecting(config).start(rig, next(iter(footage)))
-        pipeline.detector.engine.run = timed(pipeline.detector.engine.run)
-    publisher = Publisher(endpoint, replay=True)
+    publisher = Publisher(ENDPOINT, replay=True)
 
     def step(index: int, frame: Any) -> int:
-        result = pipeline.perceive(frame)
-        labels = pipeline.detector.labels
-        publisher.send("detections/a", messages.detection_list("a", index, frame, result, labels))
-        return len(result.detections)
+        message = pipeline.analyse("a", index, frame)
+        publisher.send("detections/a", message)
+        return len(message.detections)
 
     return iter(footage), step
 
 
+def _in_torch(rig: Any, config: Any) -> Any:
+    from ringsight.perception.checkpoints import load_model
+    from ringsight.perception.detector import Detector
+    from ringsight.service.detecting import DetectingPipeline
+    from ringsight.telemetry.pose import NO_POSES
+    from ringsight.world.world import World
+    from ringsight_export.checkpoint import load_checkpoint
+    from ringsight_export.torch_engine import TorchEngine
+
+    with TemporaryDirectory() as scratch:
+        checkpoint = load_checkpoint(config.model, Path(scratch))
+    engine = TorchEngine(checkpoint, config.input_size, "cuda", half=True)
+    detector = Detector(load_model(config.model), engine, config.filters)
+    return DetectingPipeline(
+        rig, detector, World(tracks=config.track, ground_m=0, height_sigma_m=1), NO_POSES
+    )
+
+
+def peak_mb(process: int | str = "self") -> float:
+    """Not ru_maxrss, which a child inherits from the process that started it."""
+    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process}/status").read_text())[1]) / 1024
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser()
-    parser.add_argument("contender", choices=["usual_script", "ringsight"])
-    parser.add_argument("clip", choices=CLIPS)
-    parser.add_argument("model", type=Path)
-    parser.add_argument("--gpu", action="store_true")
-    options = parser.parse_args()
-    start = {"usual_script": usual_script, "ringsight": ringsight}[options.contender]
-    frames, step = start(CLIPS[options.clip], options.model, "tcp://127.0.0.1:*", options.gpu)
+    job = SimpleNamespace(**json.loads(sys.argv[2]))
+    frames, step = {"usual_script": usual_script, "ringsight": ringsight}[sys.argv[1]](job)
     rows = []
-    for index, frame in enumerate(frames):
-        network_s.clear()
-        started = time.perf_counter()
+    for index, frame in enumerate(islice(frames, job.frames)):
+        started = time.monotonic()
         objects = step(index, frame)
-        total_s = time.perf_counter() - started
-        rows.append((1e3 * total_s, 1e3 * (total_s - sum(network_s)), objects))
-    total_ms, outside_ms, objects = np.mean(rows[WARM_UP_FRAMES:], axis=0)
-    # Not ru_maxrss, which a child inherits from the process that started it.
-    peak = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
-    peak_mb = int(peak[1]) / 1024 if peak else float("nan")
-    print(json.dumps([total_ms, outside_ms, peak_mb, objects]))
+        rows.append((1e3 * (time.monotonic() - started), objects))
+        if not index:
+            first_s = time.monotonic() - job.started_s
+    total_ms, objects = np.mean(rows[WARM_UP_FRAMES:], axis=0)
+    print(json.dumps([total_ms, first_s, peak_mb(), objects]))
 
 
 if __name__ == "__main__":

@@ -7,7 +7,6 @@ from tempfile import TemporaryDirectory
 import cv2
 import numpy as np
 
-from benchmarks import contenders
 from ringsight.capture.frame import Frame
 from ringsight.service.messages import detection_list
 from tests.support.color_model import RED, write_color_model
@@ -32,14 +31,14 @@ def main() -> None:
         eyes = Eyes(model, lens=lens, mount="down", detector={"input_size": "1600x256"})
         eyes(crowd(1))
         detector = eyes.pipeline.detector
-        detector.engine.run = contenders.timed(detector.engine.run)
         for count in (1, 50, 300):
             frame, times_s = Frame((crowd(count),)), []
             for _ in range(30):
                 started = time.perf_counter()
                 result = eyes.pipeline.perceive(frame)
                 sent = detection_list("a", 0, frame, result, detector.labels).SerializeToString()
-                times_s.append(time.perf_counter() - started - contenders.network_s[-1])
+                network_s = eyes.pipeline.watch.laps_ns["network"] / 1e9
+                times_s.append(time.perf_counter() - started - network_s)
             figures = f"{1e3 * np.median(times_s):.1f} | {len(sent) / 1e3:.1f}"
             print(f"| {count} | {len(result.detections)} | {figures} |")
 

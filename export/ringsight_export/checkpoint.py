@@ -27,7 +27,7 @@ def needs_export_extra() -> Iterator[None]:
         yield
     except ImportError as error:
         raise ModelError(
-            f"a .pt file needs torch and Ultralytics ({first_line(error)}); install the export "
+            f".pt files and INT8 need more packages ({first_line(error)}); install the export "
             "extra, or export to ONNX on another machine"
         ) from None
 

@@ -1,8 +1,9 @@
-"""The chain checkpoint -> ONNX -> FP16 -> engine. Nothing is written unless every link holds."""
+"""The chain checkpoint -> ONNX -> FP16 or INT8 -> engine. Nothing is written unless all holds."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,15 +15,23 @@ from ringsight.capture.footage import open_footage
 from ringsight.capture.frame import Frame
 from ringsight.compute.cpu_sampler import unfold_once
 from ringsight.compute.engine import Engine
+from ringsight.compute.graph_edits import is_quantized
 from ringsight.compute.half_precision import is_half, to_half
 from ringsight.compute.trt_build import target_name
 from ringsight.errors import ConfigError, ModelError, OutputError
 from ringsight.files import check_outputs, written_whole
-from ringsight.perception.backends import Precision, build_checked, whole_graph
+from ringsight.perception.backends import build_checked
 from ringsight.perception.checkpoints import is_segmenter_checkpoint
 from ringsight.perception.model import Model, read_model
 from ringsight.perception.model_file import SEGMENTER_TASK, check_input_size, describe, join_engine
-from ringsight.perception.parity import AnyModel, outputs_for, require_agreement, synthetic_picture
+from ringsight.perception.parity import (
+    AnyModel,
+    Precision,
+    outputs_for,
+    require_agreement,
+    synthetic_picture,
+    whole_graph,
+)
 from ringsight.perception.segmenter_model import read_segmenter
 from ringsight.views.camera import Camera
 from ringsight.views.label_planner import in_strides
@@ -34,6 +43,7 @@ from ringsight_export.checkpoint import (
     sample_images,
     to_onnx,
 )
+from ringsight_export.int8 import Calibration, to_int8
 
 _MOST_IMAGES = 8
 _Reference = Callable[[AnyModel, Size], Engine]  # the checkpoint, set up as that form of its export
@@ -44,6 +54,7 @@ class ExportJob:
     source: Path
     output: Path
     precision: Precision | None = None
+    int8: Calibration | None = None
     engine: bool = False
     size_px: Size | None = None
     images: Path | None = None
@@ -63,6 +74,8 @@ def export(job: ExportJob) -> list[str]:
     _check(job)
     with TemporaryDirectory() as scratch:
         chain = _Chain(job, Path(scratch))
+        if job.int8:
+            chain.quantize(job.int8)
         contents = {}
         if job.onnx_output:
             final = chain.halved() if job.precision == "fp16" else chain.model
@@ -126,7 +139,7 @@ class _Chain:
         graph = segmenter_to_onnx(checkpoint, self._job.size_px)
         return graph, lambda form, size: CheckpointEngine(checkpoint.network, size, _wraps(form))
 
-    def _saved(self, graph: onnx.ModelProto, precision: Precision) -> AnyModel:
+    def _saved(self, graph: onnx.ModelProto, precision: str) -> AnyModel:
         path = self._scratch / f"{precision}.onnx"
         onnx.save(graph, path)
         return replace(_read(path), shown_as=str(self._job.source))
@@ -165,6 +178,18 @@ class _Chain:
     def _note(self, step: str, model: AnyModel, size_px: Size, differences: object) -> None:
         where = f"{size_px[0]}x{size_px[1]}" + ", as a panorama," * _wraps(model)
         self.report.append(f"{step} at {where} differs by: {differences}")
+
+    def quantize(self, how: Calibration) -> None:
+        """The later steps start from the result."""
+        if is_half(graph := onnx.load(self.model.path)) or is_quantized(graph):
+            raise ModelError(
+                f"INT8 is made from FP32, which {self._job.source} is not; give its source"
+            )
+        with needs_export_extra():
+            self.model, lines = to_int8(
+                self.model, self._job.size_px, how, partial(self._saved, precision="int8")
+            )
+        self.report += lines
 
     def halved(self) -> AnyModel:
         graph = onnx.load(self.model.path)

@@ -19,11 +19,12 @@ from ringsight.compute.cuda_sampler import CudaSampler
 from ringsight.compute.cuda_support import capture
 from ringsight.compute.engine import Engine, load_cupy
 from ringsight.errors import BackendError
-from ringsight.perception.backends import open_engine, whole_graph
+from ringsight.perception.backends import open_engine
 from ringsight.perception.checkpoints import load_model
 from ringsight.perception.detections import Detections
 from ringsight.perception.detector import Detector
 from ringsight.perception.model import Model
+from ringsight.perception.parity import whole_graph
 from ringsight.perception.pipeline import Pipeline
 from ringsight.service.assembly import build_rig
 from ringsight.service.config import CameraConfig, DetectorConfig

@@ -14,10 +14,10 @@ from numpy.testing import assert_allclose
 from ringsight.capture.footage import open_footage
 from ringsight.capture.images import read_image
 from ringsight.errors import ModelError
-from ringsight.perception.backends import open_engine, whole_graph
+from ringsight.perception.backends import open_engine
 from ringsight.perception.detector import Detector, Filters
 from ringsight.perception.model import read_model
-from ringsight.perception.parity import synthetic_picture
+from ringsight.perception.parity import synthetic_picture, whole_graph
 from ringsight.perception.sparse_engine import SparseEngine
 from ringsight.stopwatch import Stopwatch
 from ringsight.views.camera import Camera
@@ -94,7 +94,7 @@ def test_stock_exports_give_ultralytics_boxes(form, weights, tmp_path):
 
 def test_the_sparse_engine_gives_the_whole_graphs_answers(data, stock_onnx):
     model = read_model(stock_onnx)
-    engines = open_engine(model, (640, 640), "cpu", least_score=0.1), whole_graph(model, (640, 640))
+    engines = open_engine(model, (640, 640), "cpu", "fp32"), whole_graph(model, (640, 640))
     assert isinstance(engines[0], SparseEngine)
     detectors = [Detector(model, engine, Filters(score_threshold=0.1)) for engine in engines]
     for frame in list(open_footage(data / "coco_val50/images"))[:25]:

@@ -8,17 +8,14 @@ import sys
 import time
 
 import cv2
-import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 
 from ringsight import load_lens
 from ringsight.capture.video import VideoFile
 from ringsight.errors import RingsightError
 from ringsight.geometry.mounts import Mount
-from ringsight.geometry.outlines import rasterize
 from ringsight_export.checkpoint import load_checkpoint
-from ringsight_simulation.crops import polygon_of
 from ringsight_simulation.rendering import render
 from ringsight_simulation.truth_file import TruthFile
 from ringsight_simulation.world import make_world
@@ -96,13 +93,6 @@ def test_a_folder_in_use_is_left_alone_and_a_stop_leaves_nothing(lens, tmp_path)
             time.sleep(0.02)
         process.send_signal(signal.SIGTERM)
     assert (process.returncode, list(tmp_path.iterdir())) == (130, [])
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_a_polygon_keeps_holes_and_separate_parts(seed):
-    noise = np.random.default_rng(seed).normal(size=(40, 50))
-    mask = cv2.GaussianBlur(noise, (0, 0), 2) > 0
-    assert_array_equal(rasterize([polygon_of(mask) - 0.5], (50, 40)), mask)
 
 
 def test_a_training_set_suits_both_trainers_and_splits_by_world(images):

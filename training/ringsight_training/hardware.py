@@ -5,12 +5,12 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
 import torch.distributed as distributed
 
+from ringsight.compute.engine import cpu_has_bfloat16
 from ringsight.errors import RingsightError
 from ringsight_training.errors import TrainingError
 
@@ -75,7 +75,7 @@ def open_hardware(device: str, mixed_precision: bool) -> Iterator[Hardware]:
         half = torch.bfloat16 if torch.cuda.get_device_capability()[0] >= 8 else torch.float16
     else:
         chosen = torch.device("cpu")
-        half = torch.bfloat16 if _cpu_has_bfloat16() else torch.float32
+        half = torch.bfloat16 if cpu_has_bfloat16() else torch.float32
         _keep_freed_memory()
     dtype = half if mixed_precision else torch.float32
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
@@ -86,12 +86,6 @@ def open_hardware(device: str, mixed_precision: bool) -> Iterator[Hardware]:
         yield Hardware(chosen, dtype, distributed.get_rank(), distributed.get_world_size())
     finally:
         distributed.destroy_process_group()
-
-
-def _cpu_has_bfloat16() -> bool:
-    """Where it is only emulated, it is slower than FP32."""
-    described = Path("/proc/cpuinfo")
-    return described.exists() and "avx512_bf16" in described.read_text()
 
 
 def _keep_freed_memory() -> None:

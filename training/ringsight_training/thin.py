@@ -5,18 +5,22 @@ from collections.abc import Callable, Sequence
 import cv2
 import numpy as np
 
-from ringsight.arrays import Bools, Floats, Image
+from ringsight.arrays import Bools, Image
 
 WIRE_NAMES = ("wire", "wires", "cable", "cables", "power line", "powerline", "ultra thin")
+_SHORTEST_LINE_PX = 16
 _NEIGHBOURS = np.ones((3, 3), np.uint8)
 
 
-def solid(coverage: Image | Floats) -> Bools:
-    """Where a resampled mask covers at least half as much of a pixel as of its neighbours.
-
-    For a wide shape that is the usual half; of a faint line it keeps the unbroken ridge.
-    """
-    return np.asarray((coverage > 0) & (coverage >= cv2.dilate(coverage, _NEIGHBOURS) / 2))
+def solid(coverage: Image) -> Bools:
+    """Where a resampled mask covers half of a pixel, or of a speck's fullest one. A long line is
+    kept wherever it touches a pixel at all, as any threshold would break it."""
+    covered = (coverage > cv2.dilate(coverage, _NEIGHBOURS) // 2).view(np.uint8)
+    body = cv2.erode((coverage > 127).view(np.uint8), _NEIGHBOURS)
+    faint = (coverage > 0) & (cv2.dilate(body, _NEIGHBOURS, iterations=3) == 0)
+    _, pieces, stats, _ = cv2.connectedComponentsWithStats(faint.view(np.uint8))
+    is_line = stats[:, 2:4].max(axis=1) >= _SHORTEST_LINE_PX
+    return np.asarray(covered.view(bool) | (faint & is_line[np.asarray(pieces, np.intp)]))
 
 
 def with_thin_classes(

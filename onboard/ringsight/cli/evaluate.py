@@ -45,14 +45,18 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    report = scored(options)
+    table = _table if "miou" in report else evaluate_detector.table
+    print(json.dumps(report) if options.json else table(report))
+
+
+def scored(options: argparse.Namespace) -> dict[str, Any]:
     from ringsight.perception.checkpoints import is_detector
 
     with needs_train_extra("evaluating"):
         if is_detector(options.model) and not (options.mean or options.std):
-            report, table = evaluate_detector.report(options), evaluate_detector.table
-        else:
-            report, table = _report(options), _table
-    print(json.dumps(report) if options.json else table(report))
+            return evaluate_detector.report(options)
+        return _report(options)
 
 
 def _report(options: argparse.Namespace) -> dict[str, Any]:

@@ -10,7 +10,6 @@ from typing import Any
 from ringsight.cli.data_options import camera_for, config_from, reading_from
 
 _log = logging.getLogger(__name__)
-_LEAST_SCORE, _MOST_OBJECTS = 0.001, 500
 _COLUMNS = {
     "objects": "objects",
     "box_precision": "box P",
@@ -45,9 +44,8 @@ def report(options: argparse.Namespace) -> dict[str, Any]:
     check(replace(data, items=items))
     rig = build_rig(camera_for(options, data.camera))
     notes = Notes(data.names, rig.lens)
-    everything = {"score_threshold": _LEAST_SCORE, "max_detections": _MOST_OBJECTS}
-    observe(config.model_copy(update=everything), rig, items, reading.merging, notes)
-    scores = scores_of(notes, config.score_threshold, _MOST_OBJECTS)
+    observe(config, rig, items, reading.merging, notes)
+    scores = scores_of(notes, config.score_threshold)
     if unknown := [name for name in notes.unknown if name in scores["by_class"]]:
         _log.warning("the model does not know %s; see --keep and --merge", ", ".join(unknown))
     return {

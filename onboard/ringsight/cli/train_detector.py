@@ -36,6 +36,11 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--batch-size", type=int, metavar="N", help="over all GPUs (16)")
     add("--image-size", type=int, metavar="PX", help="the longer side in training (1280)")
     add("--learning-rate", type=float, metavar="R", help="for AdamW (Ultralytics chooses both)")
+    add(
+        "--small-set",
+        action=argparse.BooleanOptionalAction,
+        help="fine-tune with care (under 2000 images)",
+    )
     add("--seed", type=int, metavar="N", help="(0)")
     add("--device", metavar="D", help="auto, cpu, cuda, or GPUs such as 0,1 (auto)")
     add("--fp32", action="store_true", help="no mixed precision")

@@ -4,6 +4,7 @@ import os
 import sys
 from functools import cache
 from importlib.util import find_spec
+from pathlib import Path
 from types import ModuleType
 from typing import Any, Literal, Protocol
 
@@ -26,6 +27,18 @@ class Engine(Protocol):
 
     def run(self) -> None:
         """Fills `outputs` from `input`. On a GPU the work is only queued on `stream`."""
+
+
+@cache
+def cpu_flags() -> str:
+    described = Path("/proc/cpuinfo")
+    lines = described.read_text().splitlines() if described.exists() else []
+    return next((line for line in lines if line.startswith(("flags", "Features"))), "")
+
+
+def cpu_has_bfloat16() -> bool:
+    """Where it is only emulated, it is slower than FP32."""
+    return "avx512_bf16" in cpu_flags()
 
 
 def load_cupy() -> ModuleType:

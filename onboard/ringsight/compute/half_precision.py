@@ -36,7 +36,9 @@ def to_half(source: onnx.ModelProto) -> onnx.ModelProto:
     model.CopyFrom(source)
     graph = model.graph
     weights = {tensor.name: tensor for tensor in graph.initializer}
-    trunk = _trunk(graph)
+    # A quantised layer must read its DequantizeLinear directly, or it is not run in INT8.
+    dequantized = {node.output[0] for node in graph.node if node.op_type == "DequantizeLinear"}
+    trunk = {index for index in _trunk(graph) if dequantized.isdisjoint(graph.node[index].input)}
     nodes: list[onnx.NodeProto] = []
     half_names: dict[str, str] = {}
     only_half: set[str] = set()

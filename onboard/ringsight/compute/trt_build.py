@@ -6,6 +6,7 @@ import onnx
 
 from ringsight.arrays import Size
 from ringsight.compute.engine import load_cupy
+from ringsight.compute.graph_edits import with_size
 from ringsight.compute.trt_engine import load_tensorrt, logger_for, started
 from ringsight.errors import BackendError, ModelError
 
@@ -25,20 +26,11 @@ def build_plan(graph: onnx.ModelProto, size_px: Size, label: str) -> bytes:
     builder = started(trt.Builder)
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
     parser = trt.OnnxParser(network, logger_for(trt))
-    if not parser.parse(_with_fixed_size(graph, size_px)):
+    # Fixed, so that TensorRT folds all shape arithmetic, and the engine itself knows its size.
+    if not parser.parse(with_size(graph, size_px).SerializeToString()):
         cause = parser.get_error(0).desc() if parser.num_errors else "no reason given"
         raise ModelError(f"TensorRT cannot read {label} ({cause}); export it with ringsight export")
     plan = builder.build_serialized_network(network, builder.create_builder_config())
     if plan is None:
         raise BackendError(f"TensorRT could not build {label}; free memory, or use precision fp32")
     return bytes(plan)
-
-
-def _with_fixed_size(graph: onnx.ModelProto, size_px: Size) -> bytes:
-    """So that TensorRT folds all shape arithmetic, and the engine itself knows its size."""
-    fixed = onnx.ModelProto()
-    fixed.CopyFrom(graph)
-    dims = fixed.graph.input[0].type.tensor_type.shape.dim
-    for dim, length in zip(dims, (1, 3, size_px[1], size_px[0]), strict=True):
-        dim.dim_value = length
-    return bytes(fixed.SerializeToString())

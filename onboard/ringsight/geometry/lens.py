@@ -63,6 +63,10 @@ class Lens(ABC):
         focal_x, focal_y = np.broadcast_to(self.focal_px, 2)
         return np.array([[focal_x, self.skew_px[0]], [self.skew_px[1], focal_y]], np.float64)
 
+    @cached_property
+    def _plane_from_pixel(self) -> Floats:
+        return np.linalg.inv(self._pixel_from_plane)
+
     def project(self, rays: ArrayLike) -> Floats:
         """(..., 3) rays of any length to (..., 2) pixels; NaN outside the field."""
         points = _points(rays, 3)
@@ -74,7 +78,7 @@ class Lens(ABC):
     def unproject(self, pixels: ArrayLike) -> Floats:
         """(..., 2) pixels to (..., 3) unit rays; NaN where the lens sees nothing."""
         points = _points(pixels, 2)
-        plane = (points.reshape(-1, 2) - self.center_px) @ np.linalg.inv(self._pixel_from_plane).T
+        plane = (points.reshape(-1, 2) - self.center_px) @ self._plane_from_pixel.T
         with np.errstate(all="ignore"):
             rays = normalized(self._rays_from_plane(plane))
         return self._blank_outside_field(rays, rays).reshape(*points.shape[:-1], 3)

@@ -3,31 +3,32 @@
 import logging
 import platform
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
 from ringsight.arrays import Image, Size
-from ringsight.compute.engine import Device, Engine
+from ringsight.compute.engine import Engine
+from ringsight.compute.graph_edits import is_quantized
 from ringsight.compute.half_precision import is_half, to_half
-from ringsight.compute.ort_engine import OrtEngine
 from ringsight.compute.trt_build import build_plan, target_name
 from ringsight.compute.trt_engine import TensorRtEngine
 from ringsight.errors import BackendError, ModelError
 from ringsight.files import cache_folder, written_whole
+from ringsight.perception.cpu_engines import fastest_on_cpu
 from ringsight.perception.model import Model
 from ringsight.perception.model_file import split_engine
 from ringsight.perception.parity import (
     AnyModel,
     Measures,
+    Precision,
     outputs_for,
     require_agreement,
     synthetic_picture,
+    whole_graph,
 )
-from ringsight.perception.sparse_engine import SparseEngine
-from ringsight.perception.split import UnknownGraph, split_graph
 
 Backend = Literal["auto", "tensorrt", "cuda", "cpu"]
-Precision = Literal["fp16", "fp32"]
 Pictures = Callable[[Size], Sequence[Image]]
 
 _log = logging.getLogger(__name__)
@@ -44,12 +45,8 @@ def open_engine(
     backend: Backend = "auto",
     precision: Precision = "fp16",
     pictures: Pictures = lambda _: (),
-    least_score: float = 0.0,
 ) -> Engine:
-    """`precision` and `pictures` serve a TensorRT engine that has yet to be built and checked.
-
-    Anchors that score below `least_score` may be left out of the outputs.
-    """
+    """`precision` is the least that may be used. What is faster is first checked on `pictures`."""
     if model.is_engine:
         if backend not in ("auto", "tensorrt"):
             raise BackendError(
@@ -61,7 +58,7 @@ def open_engine(
     if backend == "cuda":
         return whole_graph(model, size_px, "cuda")
     if backend == "cpu":
-        return _fastest_on_cpu(model, size_px, least_score)
+        return fastest_on_cpu(model, size_px, precision, partial(pictures, size_px))
 
     refusals: dict[str, None] = {}
     for choice in ("tensorrt", "cuda"):
@@ -76,29 +73,9 @@ def open_engine(
                 f"this Jetson's GPU cannot be used: {'. '.join(refusals)}. "
                 "To accept the far slower CPU, ask for the backend cpu"
             )
-        engine = _fastest_on_cpu(model, size_px, least_score)
+        engine = open_engine(model, size_px, "cpu", precision, pictures)
     for refusal in refusals:
         _log.info("passed over: %s", refusal)
-    return engine
-
-
-def whole_graph(model: AnyModel, size_px: Size, device: Device = "cpu") -> Engine:
-    graph = model.path if isinstance(model, Model) else model.graph().SerializeToString()
-    return OrtEngine(graph, size_px, device, model.free_dims, model.shown_as)
-
-
-def _fastest_on_cpu(model: AnyModel, size_px: Size, least_score: float) -> Engine:
-    """The sparse engine, if the graph is a known kind and the two agree."""
-    if not isinstance(model, Model) or model.end_to_end:
-        return whole_graph(model, size_px)
-    pictures = [synthetic_picture(size_px)]
-    expected = outputs_for(whole_graph(model, size_px), pictures)
-    try:
-        engine = SparseEngine(split_graph(model.path), size_px, model.free_dims)
-        require_agreement(model, expected, engine, pictures, "fp32")
-    except (UnknownGraph, ModelError):
-        return whole_graph(model, size_px)
-    engine.least_score = least_score
     return engine
 
 
@@ -109,19 +86,18 @@ def build_checked(
     pictures = [*pictures, synthetic_picture(size_px)]
     expected = outputs_for(whole_graph(model, size_px), pictures)
     graph = model.graph()
-    if is_half(graph):
-        precision = "fp16"
-    elif precision == "fp16":
+    computed_in = "int8" if is_quantized(graph) else "fp16" if is_half(graph) else precision
+    if precision == "fp16" and not is_half(graph):
         graph = to_half(graph)
     _log.info(
         "building a TensorRT engine for %dx%d in %s: this takes minutes",
         *size_px,
-        precision,
+        computed_in,
         extra={"before_wait": True},
     )
     plan = build_plan(graph, size_px, model.shown_as)
     engine = _load_plan(model, plan, size_px)
-    return plan, engine, require_agreement(model, expected, engine, pictures, precision)
+    return plan, engine, require_agreement(model, expected, engine, pictures, computed_in)
 
 
 def _load_plan(model: AnyModel, plan: bytes, size_px: Size) -> Engine:

@@ -32,7 +32,8 @@ from ringsight.perception.head import (
 from ringsight.perception.instances import Instances, confine_masks, trace_outlines
 from ringsight.perception.merge import find_objects
 from ringsight.perception.model import Model
-from ringsight.perception.network import CpuNetwork, Network, Windows
+from ringsight.perception.network import CpuNetwork, Network, SparseNetwork, Windows
+from ringsight.perception.sparse_engine import SparseEngine
 from ringsight.stopwatch import Stopwatch
 from ringsight.views.gimbal import Gimbal
 from ringsight.views.layout import Layout
@@ -73,7 +74,8 @@ class Detector:
         self.labels = self._head.labels
         self.size_px: Size = (engine.input.shape[3], engine.input.shape[2])
         self._wanted_ids = class_ids(model, self.labels, filters.classes)
-        kind = CudaNetwork if engine.device == "cuda" else CpuNetwork
+        on_cpu = SparseNetwork if isinstance(engine, SparseEngine) else CpuNetwork
+        kind = CudaNetwork if engine.device == "cuda" else on_cpu
         self._network: Network = kind(engine, self._head, filters.least_score)
 
     def look_through(self, layout: Layout, *, levelled: bool = False) -> None:

@@ -47,8 +47,18 @@ def confine_masks(instances: Instances, grid: CellGrid) -> None:
 
 def contours_of(values: Floats, level: float) -> tuple[Floats, Ints]:
     """Where a grid crosses `level`, to a fraction of a cell: points, and the size of each ring."""
-    generator = contourpy.contour_generator(
-        z=values, line_type=contourpy.LineType.ChunkCombinedOffset, corner_mask=False
+    # The class itself, as its factory spends longer on looking for NaN than this does on tracing.
+    x, y = np.meshgrid(*(np.arange(side, dtype=np.float64) for side in values.shape[::-1]))
+    generator = contourpy.SerialContourGenerator(
+        x,
+        y,
+        values.astype(np.float64),
+        cast(Any, None),
+        corner_mask=False,
+        line_type=contourpy.LineType.ChunkCombinedOffset,
+        fill_type=contourpy.FillType.OuterOffset,
+        quad_as_tri=False,
+        z_interp=contourpy.ZInterp.Linear,
     )
     (points,), (offsets,) = cast(Any, generator.lines(level))
     if points is None or offsets is None:

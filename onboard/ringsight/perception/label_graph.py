@@ -1,12 +1,12 @@
 """Edits of a segmenter's ONNX graph: normalisation before it, labels after it, and its seam."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper
 
+from ringsight.compute.graph_edits import Nodes, drop_unused, set_nodes
 from ringsight.perception.model_file import true_inputs
 
 # An argmax turns NaN into a class, so the logits' sum comes along: it is finite only if all are.
@@ -22,34 +22,16 @@ def opset_of(model: onnx.ModelProto) -> int:
     )
 
 
-class _Nodes:
-    def __init__(self, graph: onnx.GraphProto, prefix: str) -> None:
-        self._graph, self._prefix = graph, prefix
-        self.made: list[onnx.NodeProto] = []
-
-    def __call__(self, op: str, *inputs: Any, out: str = "", **attributes: Any) -> str:
-        """Inputs are names, or arrays that become constants."""
-        names = [one if isinstance(one, str) else self._constant(one) for one in inputs]
-        name = f"{self._prefix}/{len(self.made)}"
-        self.made.append(helper.make_node(op, names, [out or name], name, **attributes))
-        return out or name
-
-    def _constant(self, values: Any) -> str:
-        name = f"{self._prefix}/constant{len(self._graph.initializer)}"
-        self._graph.initializer.append(numpy_helper.from_array(np.asarray(values), name))
-        return name
-
-
 def normalize_input(model: onnx.ModelProto, mean: Sequence[float], std: Sequence[float]) -> None:
     """Makes the graph take FP32 RGB from 0 to 1."""
     graph = model.graph
     (image,) = true_inputs(graph)
-    add = _Nodes(graph, "ringsight/input")
+    add = Nodes(graph, "ringsight/input")
     shift, scale = (np.array(values, np.float32).reshape(1, 3, 1, 1) for values in (mean, std))
     normal = add("Div", add("Sub", "ringsight/images", shift), scale)
     add("Cast", normal, out=image.name, to=image.type.tensor_type.elem_type)
     image.name, image.type.tensor_type.elem_type = "ringsight/images", TensorProto.FLOAT
-    _set_nodes(graph, [*add.made, *graph.node])
+    set_nodes(graph, [*add.made, *graph.node])
     others = [value for value in graph.input if value is not image and value.name != image.name]
     if model.ir_version >= 4:  # weights need no longer be listed, and listed ones are not folded
         for value in others:
@@ -63,7 +45,7 @@ def append_labels(model: onnx.ModelProto, prefix: str = "") -> None:
     """
     graph = model.graph
     labels, logit_sum, logits = (prefix + name for name in OUTPUTS)
-    add = _Nodes(graph, "ringsight/output")
+    add = Nodes(graph, "ringsight/output")
     add("Cast", graph.output[0].name, out=logits, to=TensorProto.FLOAT)
     add("ReduceSum", logits, out=logit_sum)
     leading = add("Slice", add("Shape", logits), [0], [2])
@@ -96,19 +78,6 @@ def open_seam(model: onnx.ModelProto) -> None:
             stand_ins[node.output[0]] = node.input[1 if node.op_type == "Concat" else 0]
         else:
             kept.append(node)
-    needed = {output.name for output in graph.output}
-    useful = []
-    for node in reversed(kept):
-        if needed.intersection(node.output):
-            needed.update(node.input)
-            useful.append(node)
-    _set_nodes(graph, useful[::-1])
-    for tensor in [tensor for tensor in graph.initializer if tensor.name not in needed]:
-        graph.initializer.remove(tensor)
+    set_nodes(graph, kept)
+    drop_unused(graph)
     del graph.value_info[:]  # the widths have changed
-
-
-def _set_nodes(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> None:
-    copies = onnx.GraphProto(node=nodes)
-    del graph.node[:]
-    graph.node.extend(copies.node)

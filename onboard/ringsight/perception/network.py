@@ -12,6 +12,7 @@ from ringsight.compute.engine import Engine
 from ringsight.compute.mesh_sampler import Table, cpu_sampler_for
 from ringsight.geometry.shelves import shelve
 from ringsight.perception.head import Head
+from ringsight.perception.sparse_engine import SparseEngine
 from ringsight.stopwatch import Stopwatch
 
 
@@ -54,8 +55,12 @@ class CpuNetwork:
     def propose(self, frame: Frame, watch: Stopwatch) -> Floats:
         fill_tensor(self._engine.input, self._sampler.unfold(frame))
         watch.lap("unfold")
-        self._engine.run()
+        candidates = self._candidates()
         watch.lap("network")
+        return candidates
+
+    def _candidates(self) -> Floats:
+        self._engine.run()
         return self._head.candidates(self._least_score)
 
     def mask_logits(self, coefficients: Floats, windows: Windows) -> Floats:
@@ -67,3 +72,15 @@ class CpuNetwork:
             under_box = prototypes[y : y + height, :, x : x + width]
             np.matmul(weights, under_box, out=atlas[top : top + height, left : left + width])
         return atlas
+
+
+class SparseNetwork(CpuNetwork):
+    _engine: SparseEngine
+
+    def _candidates(self) -> Floats:
+        self._engine.trunk.run()
+        return self._engine.propose(self._least_score)
+
+    def mask_logits(self, coefficients: Floats, windows: Windows) -> Floats:
+        self._engine.draw_prototypes(windows.rows[:, :4])
+        return super().mask_logits(coefficients, windows)

@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, fields
+from typing import Literal
 
 import cv2
 import numpy as np
 
 from ringsight.arrays import Floats, Image, Size
 from ringsight.compute.cpu_sampler import fill_tensor
-from ringsight.compute.engine import Engine, run_once
+from ringsight.compute.engine import Device, Engine, run_once
+from ringsight.compute.ort_engine import OrtEngine
 from ringsight.errors import ModelError
 from ringsight.perception.head import COEFFICIENTS, SCORE, Head
 from ringsight.perception.label_head import LabelHead
@@ -16,6 +18,7 @@ from ringsight.perception.model import Model
 from ringsight.perception.segmenter_model import SegmenterModel
 
 AnyModel = Model | SegmenterModel
+Precision = Literal["fp16", "fp32"]
 _BEST_ANCHORS = 50
 
 
@@ -48,8 +51,12 @@ class LabelDifferences(Measures):
 TOLERANCES: dict[tuple[type[Measures], str], Measures] = {
     (Differences, "fp32"): Differences(0.05, 0.01, 0.02, 0.01),  # GPUs compute FP32 in TF32
     (Differences, "fp16"): Differences(0.3, 0.05, 0.1, 0.03),
+    (Differences, "bf16"): Differences(0.5, 0.05, 0.1, 0.05),
+    (Differences, "int8"): Differences(2, 0.25, 0.4, 0.2),  # a rounding that flips sets off others
     (LabelDifferences, "fp32"): LabelDifferences(0.01, 0.005),
     (LabelDifferences, "fp16"): LabelDifferences(0.03, 0.02),
+    (LabelDifferences, "bf16"): LabelDifferences(0.03, 0.02),
+    (LabelDifferences, "int8"): LabelDifferences(0.1, 0.08),
 }
 
 
@@ -66,6 +73,12 @@ def synthetic_picture(size_px: Size) -> Image:
     ]
     mixed: Floats = np.average(layers, axis=0, weights=[3, 2, 1])
     return np.clip(mixed * 400 - 72, 0, 255).astype(np.uint8)
+
+
+def whole_graph(model: AnyModel, size_px: Size, device: Device = "cpu") -> Engine:
+    """The file as it is, which every other form is compared with."""
+    graph = model.path if isinstance(model, Model) else model.graph().SerializeToString()
+    return OrtEngine(graph, size_px, device, model.free_dims, model.shown_as)
 
 
 def outputs_for(engine: Engine, pictures: Sequence[Image]) -> list[list[Floats]]:

@@ -1,152 +1,131 @@
 """YOLO-seg on the CPU, without the two fifths of its arithmetic that no one reads.
 
 Boxes and mask coefficients matter only at anchors that pass the score threshold, and prototypes
-only under those boxes. These branches are a few convolutions deep, so a crop with a margin gives
-the same values as the whole.
+only under the boxes that are kept. These branches are three layers deep, so each layer is computed
+for a list of cells: those that the next one reads. The values are the whole graph's.
 """
 
-from collections.abc import Iterator
-from itertools import pairwise, product
-from typing import Any
+from collections.abc import Callable
 
-import cv2
 import numpy as np
+import onnx
 
-from ringsight.arrays import Floats, Image, Ints, Size
-from ringsight.compute.engine import Device
-from ringsight.compute.ort_engine import OrtEngine, open_session
+from ringsight.arrays import Floats, Image, Ints
+from ringsight.compute.engine import Device, Engine
+from ringsight.compute.ort_engine import open_session
+from ringsight.perception.branches import branch_graph
+from ringsight.perception.head import CLASS, COEFFICIENTS, SCORE, InvalidOutput
 from ringsight.perception.split import Branch, SplitGraph
 
-_RUN_COST_CELLS = 40  # starting a run costs about as much as this many cells
-_LONGEST_SIDE_CELLS = 40  # bounds the memory that each branch's session holds on to
+_CELLS_AT_ONCE = 2048  # bounds the memory that each branch's session holds on to
 
 
-class _CropRunner:
+class _Runner:
+    """Cells are numbered on the source's grid, with its border."""
+
     def __init__(self, branch: Branch, source: Floats) -> None:
-        self._session = open_session(branch.graph, {})
-        self._input_name = self._session.get_inputs()[0].name
-        self._source, self._reach = source, branch.reach
-        self.grid = height, width = source.shape[2:]
-        samples = self._run(source[..., :1, :1])
-        self.scale: int = samples[0].shape[-1]
-        self.outputs = [
-            np.zeros((1, sample.shape[1], height * self.scale, width * self.scale), np.float32)
-            for sample in samples
-        ]
+        self._session = open_session(branch_graph(branch.layers), {})
+        self._table = source.reshape(-1, source.shape[3])
+        self.shape = height, width = source.shape[1:3]
+        self._inside = np.pad(np.ones((height - 2, width - 2), bool), 1).ravel()
+        self._around = (np.arange(-1, 2)[:, None] * width + np.arange(-1, 2)).ravel()
+        # A 2x2 layer reads its own cell, and those to the right and below.
+        self._reads = (
+            self._around if len(branch.layers[1].weights) == 9 else self._around[[4, 5, 7, 8]]
+        )
 
-    def _run(self, crop: Floats) -> Any:
-        return self._session.run(None, {self._input_name: np.ascontiguousarray(crop)})
+    def run(self, cells: Ints) -> Floats:
+        starts = range(0, len(cells), _CELLS_AT_ONCE)
+        return np.vstack([self._run(cells[start : start + _CELLS_AT_ONCE]) for start in starts])
 
-    def compute(self, needed: Image) -> None:
-        """Makes `outputs` right at least where `needed`, a mask of the source's cells, is set."""
-        reach, scale = self._reach, self.scale
-        for left, top, right, bottom in self._rectangles(needed):
-            x, y = max(left - reach, 0), max(top - reach, 0)
-            results = self._run(self._source[..., y : bottom + reach, x : right + reach])
-            rows, columns = slice(top * scale, bottom * scale), slice(left * scale, right * scale)
-            for output, result in zip(self.outputs, results, strict=True):
-                target = output[..., rows, columns]
-                inner = result[..., (top - y) * scale :, (left - x) * scale :]
-                target[...] = inner[..., : target.shape[2], : target.shape[3]]
-
-    def _rectangles(self, needed: Image) -> Iterator[list[int]]:
-        """Around each cluster, joined for as long as one larger crop is the cheaper."""
-        contours, _ = cv2.findContours(needed, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
-        waiting = sorted([x, y, x + w, y + h] for x, y, w, h in map(cv2.boundingRect, contours))
-        while waiting:
-            current, *others = waiting
-            waiting = []
-            for other in others:
-                both = [*map(min, current[:2], other[:2]), *map(max, current[2:], other[2:])]
-                if self._cost(both) <= self._cost(current) + self._cost(other):
-                    current = both
-                else:
-                    waiting.append(other)
-            yield from _in_pieces(current)
-
-    def _cost(self, xyxy: list[int]) -> int:
-        margin = 2 * self._reach
-        return (xyxy[2] - xyxy[0] + margin) * (xyxy[3] - xyxy[1] + margin) + _RUN_COST_CELLS
+    def _run(self, cells: Ints) -> Floats:
+        read = cells[:, None] + self._reads
+        is_read = np.zeros(len(self._inside), bool)
+        is_read[read] = True
+        first = np.flatnonzero(is_read & self._inside)
+        rows = np.full(len(is_read), -1, np.int32)
+        rows[first] = np.arange(len(first))
+        inputs = {"first": (first[:, None] + self._around).astype(np.int32), "second": rows[read]}
+        results: Floats = self._session.run(None, inputs | {"cells": self._table})[0]
+        return results
 
 
 class SparseEngine:
-    """Its outputs are the whole graph's at anchors above `least_score` and under their boxes.
-
-    All other anchors have the score 0.
-    """
+    """Flight calls `propose` and `draw_prototypes`. `run` fills all outputs, for comparisons."""
 
     device: Device = "cpu"
     capturable = False
     stream = None
 
-    def __init__(self, graph: SplitGraph, size_px: Size, free_dims: tuple[str, ...]) -> None:
-        self.least_score = 0.0
-        self._trunk = trunk = OrtEngine(graph.trunk, size_px, "cpu", free_dims)
+    def __init__(self, graph: SplitGraph, open_trunk: Callable[[onnx.ModelProto], Engine]) -> None:
+        self.trunk = trunk = open_trunk(graph.trunk)
         self.name, self.input = trunk.name, trunk.input
-        self._levels = [_CropRunner(level, trunk.outputs[level.source]) for level in graph.levels]
-        self._prototypes = _CropRunner(graph.prototypes, trunk.outputs[graph.prototypes.source])
-        self._class_logits = [
-            o[0].reshape(o.shape[1], -1) for o in trunk.outputs[: len(self._levels)]
-        ]
-        (prototypes,) = self._prototypes.outputs
-        rows = 4 + len(self._class_logits[0]) + prototypes.shape[1]
-        anchors = sum(logits.shape[1] for logits in self._class_logits)
-        self._predictions = np.zeros((rows, anchors), np.float32)
-        self._filled: Ints = np.empty(0, np.intp)
-        self.outputs = [self._predictions[None], prototypes]
+        self._levels = [_Runner(level, trunk.outputs[level.source]) for level in graph.levels]
+        self._prototypes = _Runner(graph.prototypes, trunk.outputs[graph.prototypes.source])
+        self._logits = [o[0].reshape(o.shape[1], -1) for o in trunk.outputs[: len(self._levels)]]
+        self._masks = masks = len(graph.prototypes.layers[-1].bias)
+        height, width = (side - 1 for side in self._prototypes.shape)
+        self._by_corner = np.zeros((height, 2, width, 2, masks), np.float32)
+        prototypes = self._by_corner.reshape(1, 2 * height, 2 * width, masks)[:, 1:-1, 1:-1]
+        anchors = sum(logits.shape[1] for logits in self._logits)
+        predictions = np.zeros((1, 4 + len(self._logits[0]) + masks, anchors), np.float32)
+        self.outputs = [predictions, prototypes.transpose(0, 3, 1, 2)]
 
     def run(self) -> None:
-        self._trunk.run()
-        self._predictions[:, self._filled] = 0
-        anchors, first = [], 0
-        for level, logits in zip(self._levels, self._class_logits, strict=True):
-            # Written so that NaN passes, and is found by those who read the outputs.
-            chosen = np.flatnonzero(~(_sigmoid(logits.max(axis=0)) < self.least_score))
-            if len(chosen):
-                self._predictions[:, first + chosen] = self._predict(level, logits, chosen)
-            anchors.append(first + chosen)
-            first += logits.shape[1]
-        self._filled = np.concatenate(anchors)
-        self._prototypes.compute(self._cells_under(self._predictions[:4, self._filled]))
-
-    def _predict(self, level: _CropRunner, logits: Floats, chosen: Ints) -> Floats:
-        needed = np.zeros(level.grid, np.uint8)
-        needed.ravel()[chosen] = 1
-        level.compute(needed)
-        rows, columns = np.divmod(chosen, level.grid[1])
-        distances, coefficients = (output[0][:, rows, columns] for output in level.outputs)
-        if len(distances) > 4:  # each side's distance is a distribution over whole cells
-            bins = distances.reshape(4, -1, len(chosen))
-            weights = np.exp(bins - bins.max(axis=1, keepdims=True))
-            distances = (weights * np.arange(bins.shape[1])[:, None]).sum(axis=1) / weights.sum(
-                axis=1
-            )
-        before, after = distances[:2], distances[2:]
-        centers = np.array([columns, rows]) + 0.5 + (after - before) / 2
-        boxes = np.vstack([centers, before + after]) * (self.input.shape[3] / level.grid[1])
-        return np.vstack([boxes, _sigmoid(logits[:, chosen]), coefficients])
-
-    def _cells_under(self, boxes: Floats) -> Image:
-        grid, scale = self._prototypes.grid, self._prototypes.scale
-        cell_px = self.input.shape[3] / grid[1]
-        # Interpolation at a box's edge reads a little beyond it.
-        centers, halves = boxes[:2] / cell_px, np.abs(boxes[2:]) / cell_px / 2 + 0.51 / scale
-        corners = np.nan_to_num(np.vstack([centers - halves, centers + halves + 1])).clip(
-            0, max(grid)
+        self.trunk.run()
+        rows = np.vstack(
+            [
+                self._predict(level, logits, np.arange(logits.shape[1]))
+                for level, logits in zip(self._levels, self._logits, strict=True)
+            ]
         )
-        needed = np.zeros(grid, np.uint8)
-        for left, top, right, bottom in set(map(tuple, corners.T.astype(int).tolist())):
-            needed[top:bottom, left:right] = 1
-        return needed
+        scores = _sigmoid(np.hstack(self._logits))
+        self.outputs[0][0] = np.vstack([rows[:, :4].T, scores, rows[:, COEFFICIENTS].T])
+        self.draw_prototypes(np.array([[0, 0, *self.outputs[1].shape[:1:-1]]]))
 
+    def propose(self, least_score: float) -> Floats:
+        """As `Head.candidates`, once the trunk has run."""
+        rows = [np.empty((0, COEFFICIENTS.start + self._masks), np.float32)]
+        for level, logits in zip(self._levels, self._logits, strict=True):
+            best = logits.max(axis=0)
+            if not np.isfinite(best).all():
+                raise InvalidOutput
+            if len(chosen := np.flatnonzero(_sigmoid(best) > least_score)):
+                rows.append(self._predict(level, logits, chosen))
+        return np.vstack(rows)
 
-def _in_pieces(xyxy: list[int]) -> Iterator[list[int]]:
-    def spans(start: int, end: int) -> Iterator[tuple[int, int]]:
-        count = -(-(end - start) // _LONGEST_SIDE_CELLS)
-        return pairwise(start + (end - start) * piece // count for piece in range(count + 1))
+    def _predict(self, level: _Runner, logits: Floats, chosen: Ints) -> Floats:
+        width = level.shape[1] - 2
+        rows, columns = np.divmod(chosen, width)
+        results = level.run((rows + 1) * (width + 2) + columns + 1)
+        distances = results[:, : -self._masks]
+        if distances.shape[1] > 4:  # each side's distance is a distribution over whole cells
+            bins = distances.reshape(len(chosen), 4, -1).T.copy()
+            weights = np.exp(bins - bins.max(axis=0))
+            distances = (
+                np.einsum("b,bsn->sn", np.arange(len(bins), dtype="f4"), weights)
+                / weights.sum(axis=0)
+            ).T
+        before, after = distances[:, :2], distances[:, 2:]
+        found = np.empty((len(chosen), COEFFICIENTS.start + self._masks), np.float32)
+        found[:, :2] = np.column_stack([columns, rows]) + 0.5 + (after - before) / 2
+        found[:, 2:4] = before + after
+        found[:, :4] *= self.input.shape[3] / width
+        own = logits[:, chosen]
+        found[:, SCORE], found[:, CLASS] = _sigmoid(own.max(axis=0)), own.argmax(axis=0)
+        found[:, COEFFICIENTS] = results[:, -self._masks :]
+        return found
 
-    for (left, right), (top, bottom) in product(spans(*xyxy[::2]), spans(*xyxy[1::2])):
-        yield [left, top, right, bottom]
+    def draw_prototypes(self, cells_xywh: Ints) -> None:
+        """Makes the second output right in these windows."""
+        needed: Image = np.zeros(self._prototypes.shape, np.uint8)
+        for x, y, width, height in cells_xywh.tolist():
+            needed[(y + 1) // 2 : (y + height) // 2 + 1, (x + 1) // 2 : (x + width) // 2 + 1] = 1
+        corners = np.flatnonzero(needed)
+        rows, columns = np.divmod(corners, needed.shape[1])
+        self._by_corner[rows, :, columns] = self._prototypes.run(corners).reshape(
+            -1, 2, 2, self._masks
+        )
 
 
 def _sigmoid(logits: Floats) -> Floats:

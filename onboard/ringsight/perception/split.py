@@ -2,13 +2,21 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
+import numpy as np
 import onnx
-from onnx import TensorProto, helper
+from onnx import numpy_helper
 
-_LOCAL_OPS = ("Conv", "ConvTranspose", "Mul", "Relu", "Sigmoid")
+from ringsight.arrays import Floats, Size
+from ringsight.compute.graph_edits import Nodes, extract, with_size
+from ringsight.compute.rearranging import rearrange
+from ringsight.perception.branches import Layer, tiled_logits
+
+# Both activations pass so large a value unchanged, so a channel with this bias is a constant.
+_CONSTANT = 32.0
+_BRANCH = (("0.conv", 3), ("1.conv", 3), ("2", 1))  # its layers, and their sides
 
 
 class UnknownGraph(Exception):
@@ -17,74 +25,116 @@ class UnknownGraph(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Branch:
-    graph: bytes  # takes a crop of any size
+    layers: Sequence[Layer]  # two that read their neighbours, and one that does not
     source: int  # which of the trunk's outputs it reads
-    reach: int  # how many cells around a result influence it
 
 
 @dataclass(frozen=True, slots=True)
 class SplitGraph:
-    trunk: bytes  # gives the class logits of each level, and then the branches' sources
-    levels: list[Branch]  # each gives box distances and mask coefficients
-    prototypes: Branch
+    # Gives the class logits of each level, and then the branches' sources, with their channels
+    # last and a border of zeros.
+    trunk: onnx.ModelProto
+    levels: list[Branch]  # each gives box distances and then mask coefficients
+    prototypes: Branch  # gives the four finer cells around a corner of the source's
 
 
-def split_graph(path: Path) -> SplitGraph:
-    model = onnx.load(path)
-    convolutions = {node.input[1]: node for node in model.graph.node if node.op_type == "Conv"}
-    heads = [found[1] for name in convolutions if (found := re.match(r"(.*\.)proto\.cv1\.", name))]
-
-    def layer(name: str) -> onnx.NodeProto:
-        if len(heads) != 1 or f"{heads[0]}{name}.weight" not in convolutions:
+class _Head:
+    def __init__(self, graph: onnx.GraphProto) -> None:
+        self._graph = graph
+        self._weights = {tensor.name: tensor for tensor in graph.initializer}
+        nodes = {node.input[1]: node for node in graph.node if node.op_type.startswith("Conv")}
+        heads = [found[1] for name in nodes if (found := re.match(r"(.*\.)proto\.cv1\.", name))]
+        if len(heads) != 1:
             raise UnknownGraph
-        return convolutions[f"{heads[0]}{name}.weight"]
+        self.nodes = {k.removeprefix(heads[0]).removesuffix(".weight"): v for k, v in nodes.items()}
 
-    prototype_source = layer("proto.cv1.conv").input[0]
-    levels = [level for level in range(8) if f"{heads[0]}cv3.{level}.2.weight" in convolutions]
-    sources = [layer(f"cv2.{level}.0.conv").input[0] for level in levels]
-    trunk_outputs = [layer(f"cv3.{level}.2").output[0] for level in levels]
-    trunk_outputs += dict.fromkeys([*sources, prototype_source])
-
-    def branch(source: str, outputs: list[str]) -> Branch:
-        crop = helper.make_tensor_value_info(source, TensorProto.FLOAT, [1, None, None, None])
-        part = _extract(model, crop, outputs)
-        reach = max(_reach(part.graph, output) for output in outputs)
-        return Branch(part.SerializeToString(), trunk_outputs.index(source), reach)
-
-    return SplitGraph(
-        _extract(model, model.graph.input[0], trunk_outputs).SerializeToString(),
-        [
-            branch(source, [layer(f"{name}.{level}.2").output[0] for name in ("cv2", "cv4")])
-            for level, source in zip(levels, sources, strict=True)
-        ],
-        branch(prototype_source, [model.graph.output[-1].name]),
-    )
-
-
-def _extract(
-    model: onnx.ModelProto, source: onnx.ValueInfoProto, outputs: Sequence[str]
-) -> onnx.ModelProto:
-    needed, nodes = set(outputs), []
-    for node in reversed(model.graph.node):
-        if needed.intersection(node.output) - {source.name}:
-            nodes.append(node)
-            needed.update(node.input)
-    part = onnx.ModelProto(ir_version=model.ir_version, opset_import=model.opset_import)
-    part.graph.node.extend(reversed(nodes))
-    part.graph.input.append(source)
-    part.graph.output.extend(
-        helper.make_tensor_value_info(o, TensorProto.FLOAT, None) for o in outputs
-    )
-    part.graph.initializer.extend(t for t in model.graph.initializer if t.name in needed)
-    return part
-
-
-def _reach(graph: onnx.GraphProto, output: str) -> int:
-    """Counts each layer's padding as whole source cells: too much is harmless, too little wrong."""
-    reaches: dict[str, int] = {}
-    for node in graph.node:
-        if node.op_type not in _LOCAL_OPS:
+    def arrays(self, name: str, side: int) -> list[Floats]:
+        arrays = [numpy_helper.to_array(self._weights[one]) for one in self.nodes[name].input[1:]]
+        if len(arrays) != 2 or arrays[0].shape[2:] != (side, side):
             raise UnknownGraph
-        padding = max((max(one.ints) for one in node.attribute if one.name == "pads"), default=0)
-        reaches[node.output[0]] = padding + max(reaches.get(name, 0) for name in node.input)
-    return reaches[output]
+        return arrays
+
+    def layer(self, name: str, side: int) -> Layer:
+        weights, bias = self.arrays(name, side)
+        readers = {n.op_type for n in self._graph.node if self.nodes[name].output[0] in n.input}
+        activation = min(readers & {"Sigmoid", "Relu"}, default="")
+        return Layer(weights.reshape(*weights.shape[:2], -1).T, bias, activation)
+
+
+def split_graph(model: onnx.ModelProto, tiled_px: Size | None = None) -> SplitGraph:
+    """With `tiled_px` the trunk is for FP32 and that size alone, and its class branch is faster."""
+    head = _Head(model.graph)
+    levels = [level for level in range(8) if f"cv3.{level}.2" in head.nodes]
+    try:
+        *sources, prototype_source = (
+            head.nodes[name].input[0]
+            for name in [*(f"cv2.{level}.0.conv" for level in levels), "proto.cv1.conv"]
+        )
+        features = list(dict.fromkeys([*sources, prototype_source]))
+        branches = [_boxes_and_coefficients(head, level) for level in levels]
+        prototypes = _prototypes(head)
+    except (KeyError, ValueError):
+        raise UnknownGraph from None
+    trunk = extract(model, [*(head.nodes[f"cv3.{n}.2"].output[0] for n in levels), *features])
+    grids = _grids(trunk, tiled_px) if tiled_px else {}
+    outputs, add = trunk.graph.output, Nodes(trunk.graph, "ringsight/features")
+    for output in outputs[len(levels) :]:
+        output.name = add("Pad", add("Transpose", output.name, perm=[0, 2, 3, 1]), [0, 1, 1, 0] * 2)
+    places = [len(levels) + features.index(source) for source in [*sources, prototype_source]]
+    for level, logits, place in zip(levels, outputs, places, strict=False):
+        with suppress(KeyError, UnknownGraph):  # as in YOLO11, or with INT8
+            layers = [head.layer(f"cv3.{level}.{name}", side) for name, side in _BRANCH]
+            logits.name = (
+                tiled_logits(add, outputs[place].name, grids[logits.name], layers) or logits.name
+            )
+    trunk.graph.node.extend(add.made)
+    rearrange(trunk.graph)
+    return SplitGraph(trunk, list(map(Branch, branches, places)), Branch(prototypes, places[-1]))
+
+
+def _grids(model: onnx.ModelProto, size_px: Size) -> dict[str, list[int]]:
+    """The height and width of each output."""
+    outputs = onnx.shape_inference.infer_shapes(with_size(model, size_px)).graph.output
+    return {one.name: [d.dim_value for d in one.type.tensor_type.shape.dim[2:]] for one in outputs}
+
+
+def _boxes_and_coefficients(head: _Head, level: int) -> list[Layer]:
+    """The two branches side by side, as one."""
+    layers: list[Layer] = []
+    for place, side in _BRANCH:
+        box, mask = (head.layer(f"{branch}.{level}.{place}", side) for branch in ("cv2", "cv4"))
+        # Past the first layer, each reads only its own channels.
+        box_inputs, mask_inputs = (one.weights.shape[1] * bool(layers) for one in (box, mask))
+        weights = [
+            np.pad(box.weights, [(0, 0), (0, mask_inputs), (0, 0)]),
+            np.pad(mask.weights, [(0, 0), (box_inputs, 0), (0, 0)]),
+        ]
+        layers.append(Layer(np.dstack(weights), np.hstack([box.bias, mask.bias]), box.activation))
+    return layers
+
+
+def _prototypes(head: _Head) -> list[Layer]:
+    """No activation lies between the enlarging layer and the next, so they fold into one, at two
+    fifths of their cost. A constant channel carries the former's bias, which ends at the border."""
+    first, second = head.layer("proto.cv1.conv", 3), head.layer("proto.cv2.conv", 3)
+    enlarging, bias = head.arrays("proto.upsample", 2)
+    constant = np.broadcast_to(bias[:, None, None] / _CONSTANT, (1, len(bias), 2, 2))
+    enlarging = np.concatenate([enlarging, constant])
+    folded = np.zeros((2, 2, len(enlarging), 2, 2, len(second.bias)))
+    for row, column, down, across in np.ndindex(2, 2, 3, 3):
+        (cell_row, inner_row), (cell_column, inner_column) = (
+            divmod(row + down, 2),
+            divmod(column + across, 2),
+        )
+        folded[cell_row, cell_column, :, row, column] += (
+            enlarging[..., inner_row, inner_column] @ second.weights[3 * down + across]
+        )
+    return [
+        Layer(
+            np.pad(first.weights, [(0, 0), (0, 0), (0, 1)]),
+            np.append(first.bias, _CONSTANT),
+            first.activation,
+        ),
+        Layer(folded.reshape(4, len(enlarging), -1), np.tile(second.bias, 4), second.activation),
+        head.layer("proto.cv3.conv", 1),
+    ]

@@ -23,8 +23,9 @@ from ringsight.capture.source import FormatName, Kind, kind_of
 from ringsight.errors import ConfigError, first_line
 from ringsight.files import read_text
 from ringsight.geometry.mounts import NAMED_PITCH_DEG
-from ringsight.perception.backends import Backend, Precision
+from ringsight.perception.backends import Backend
 from ringsight.perception.detector import Filters
+from ringsight.perception.parity import Precision
 from ringsight.views.planner import ViewName
 from ringsight.wire.access import Access
 from ringsight.wire.framing import DEFAULT_ENDPOINT

@@ -105,7 +105,6 @@ class Detecting:
                 config.backend,
                 config.precision,
                 pictures=lambda size_px: [unfold_once(first, planner.layout(size_px))],
-                least_score=config.filters.least_score,
             ),
         )
         pipeline = DetectingPipeline(

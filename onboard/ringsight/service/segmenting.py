@@ -9,8 +9,9 @@ from ringsight.arrays import Size
 from ringsight.capture.frame import Frame
 from ringsight.compute.cpu_sampler import unfold_once
 from ringsight.compute.engine import Engine
-from ringsight.perception.backends import Backend, Precision, open_engine
+from ringsight.perception.backends import Backend, open_engine
 from ringsight.perception.checkpoints import exported, is_segmenter_checkpoint
+from ringsight.perception.parity import Precision
 from ringsight.perception.segmenter import Segments
 from ringsight.perception.segmenter_model import (
     Foreign,

@@ -40,7 +40,7 @@ def _with_midpoints(mask: Floats) -> Floats:
     fine = np.empty((2 * mask.shape[0] - 1, 2 * mask.shape[1] - 1))
     fine[::2, ::2], fine[1::2, ::2] = mask, (mask[:-1] + mask[1:]) / 2
     fine[:, 1::2] = (fine[:, :-1:2] + fine[:, 2::2]) / 2
-    fine[1::2, 1::2][(mask[:-1, :-1] * mask[1:, 1:] + mask[1:, :-1] * mask[:-1, 1:]) > 0] = 0.8
+    fine[1::2, 1::2][(mask[:-1, :-1] * mask[1:, 1:] + mask[1:, :-1] * mask[:-1, 1:]) > 0] = 1
     return fine
 
 

@@ -21,6 +21,7 @@ from ringsight_training.segmenter.folders import pictures_under, split_named
 _log = logging.getLogger("ringsight.training")
 _SLACK = 0.01  # by which Ultralytics lets a point lie outside its image
 _MOST_UNNAMED_CLASSES = 1000
+_MOST_NAMED = 5
 _MOST_BYTES = 64 << 20
 
 
@@ -99,9 +100,9 @@ def parse_line(place: str, line: str, classes: int) -> tuple[int, Floats]:
 def warn_of_unlabelled(images: Sequence[Path]) -> None:
     if images:
         _log.warning(
-            "%d images count as empty, as they have no label file: %s is one",
+            "%d images count as empty, as they have no label file: %s",
             len(images),
-            images[0],
+            _some(images),
         )
 
 
@@ -124,7 +125,7 @@ def read_yolo(source: Path, class_file: Path | None) -> DataSet | None:
     found = [path for path in files.values() if path]
     if not found:
         return None
-    _refuse_orphans(found)
+    _warn_of_orphans(found)
     warn_of_unlabelled([image for image, path in files.items() if not path])
     names = _names(folder, class_file, fields, found)
     items = [
@@ -138,14 +139,22 @@ def _labels_for(image: Path) -> Path | None:
     return next((p for p in (label_file(image), image.with_suffix(".txt")) if p.is_file()), None)
 
 
-def _refuse_orphans(used: list[Path]) -> None:
-    """Among labels, that is; an image list may be a choice from a larger folder."""
+def _warn_of_orphans(used: list[Path]) -> None:
+    """Not an error, as published sets have them."""
+    orphans = []
     for folder in sorted({path.parent for path in used}):
         images = Path("/images/".join(f"{folder.absolute()}/".rsplit("/labels/", 1)))
         stems = {path.stem for place in {images, folder} for path in pictures_under(place)}
-        for path in sorted(folder.glob("[!.]*.txt")):
-            if path.stem not in stems and path.read_bytes().lstrip()[:1].isdigit():
-                raise DataError(f"{path} has no image of the same name; add one, or move it away")
+        others = (path for path in sorted(folder.glob("[!.]*.txt")) if path.stem not in stems)
+        orphans += [path for path in others if path.read_bytes().lstrip()[:1].isdigit()]
+    if orphans:
+        _log.warning(
+            "%d label files have no image, and are left out: %s", len(orphans), _some(orphans)
+        )
+
+
+def _some(paths: Sequence[Path]) -> str:
+    return ", ".join(map(str, paths[:_MOST_NAMED])) + " and others" * (len(paths) > _MOST_NAMED)
 
 
 def _names(

@@ -83,7 +83,9 @@ def _check(split: str, images: list[Path], names: list[str]) -> None:
             f"no {split} image has an object; put labels in {label_file(images[0]).parent}"
         )
     warn_of_unlabelled(unlabelled)
-    objects = ", ".join(f"{count} {name}" for name, count in zip(names, counts, strict=True))
+    objects = ", ".join(
+        f"{count} {name}" for name, count in zip(names, counts, strict=True) if count
+    )
     _log.info("%s: %d images with %s", split, len(images), objects)
 
 

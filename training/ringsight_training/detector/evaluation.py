@@ -22,6 +22,7 @@ from ringsight_training.dataset.things import Item, Patch, Thing, speck
 from ringsight_training.errors import DataError
 from ringsight_training.progress import with_progress
 
+LEAST_SCORE, MOST_OBJECTS = 0.001, 500
 Entry = dict[str, Any]
 
 
@@ -73,6 +74,9 @@ def observe(
 ) -> None:
     first = Frame((read_image(items[0].image),))
     sizes_vary = any(read_image(i.image).shape != first.planes[0].shape for i in items[1:20])
+    config = config.model_copy(
+        update={"score_threshold": LEAST_SCORE, "max_detections": MOST_OBJECTS}
+    )
     pipeline = Detecting(config).start(rig, first, sizes_vary=sizes_vary)
     by_plain_name = {plain(name): name for name in notes.names}
     labels = [
@@ -90,11 +94,11 @@ def observe(
         result = pipeline.perceive(frame)
         if result.status is Status.INFERENCE_FAILED:
             raise ModelError(f"{config.model} gives NaN for {item.image}; use fp32")
-        found = _things(result.detections, labels, frame.size_px)
+        found = things_of(result.detections, labels, frame.size_px)
         notes.add(frame.size_px, item.things(frame.size_px), found)
 
 
-def _things(found: Detections, labels: list[str | None], size_px: Size) -> list[Thing]:
+def things_of(found: Detections, labels: Sequence[str | None], size_px: Size) -> list[Thing]:
     things = []
     for index, (class_id, score) in enumerate(zip(found.class_ids, found.scores, strict=True)):
         if label := labels[class_id]:

@@ -6,24 +6,24 @@ from typing import Any
 import numpy as np
 from faster_coco_eval import COCO, COCOeval_faster
 
-from ringsight_training.detector.evaluation import Entry, Notes
+from ringsight_training.detector.evaluation import MOST_OBJECTS, Entry, Notes
 
 _EVERYWHERE = (0, 181)
 _DEGREES, _PER_CENT = (0, 30, 60, 90, 181), (0, 25, 50, 75, 101)
 
 
-def scores_of(notes: Notes, threshold: float, most_objects: int) -> dict[str, Any]:
+def scores_of(notes: Notes, threshold: float) -> dict[str, Any]:
     """In per cent. Precision and recall are of boxes above `threshold`, at an IoU of 0.5."""
     edges, unit = (
         (_DEGREES, "degrees") if notes.lens else (_PER_CENT, "per cent of the way to a corner")
     )
     ranges = [_EVERYWHERE, *pairwise(edges)]
     precisions = {
-        name: _evaluated(notes, notes.found, kind, ranges, most_objects).eval["precision"][..., -1]
+        name: _evaluated(notes, notes.found, kind, ranges).eval["precision"][..., -1]
         for name, kind in [("box", "bbox"), ("mask", "segm")][: 1 + notes.has_masks]
     }
     sure = [one for one in notes.found if one["score"] > threshold]
-    matching = _evaluated(notes, sure, "bbox", [_EVERYWHERE], most_objects, iou=0.5)
+    matching = _evaluated(notes, sure, "bbox", [_EVERYWHERE], iou=0.5)
     pairs = [tuple(map(int, key.split("_"))) for key in matching.eval["matched"]]
     used, hit = {found for found, _ in pairs}, {truth for _, truth in pairs}
     truth = [one for one in notes.truth if not one["iscrowd"]]
@@ -74,7 +74,6 @@ def _evaluated(
     found: list[Entry],
     kind: str,
     ranges: list[tuple[int, int]],
-    most: int,
     iou: float | None = None,
 ) -> Any:
     categories = [{"id": index, "name": name} for index, name in enumerate(notes.names)]
@@ -88,7 +87,7 @@ def _evaluated(
     evaluation: Any = COCOeval_faster(sets[0], sets[1], kind, print_function=_quiet)
     settings = evaluation.params
     settings.areaRng = [[low, high - 1e-9] for low, high in ranges]
-    settings.areaRngLbl, settings.maxDets = list(map(str, ranges)), [most]
+    settings.areaRngLbl, settings.maxDets = list(map(str, ranges)), [MOST_OBJECTS]
     if iou:
         settings.iouThrs = np.array([iou])
     evaluation.evaluate()

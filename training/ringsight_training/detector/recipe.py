@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from ringsight.views.label_planner import STRIDE
 
 PAPER_CHECKPOINT = "yolov8s-seg.pt"
+_SMALL_SET = 2000  # training images
 
 
 class Recipe(BaseModel):
@@ -23,7 +24,13 @@ class Recipe(BaseModel):
     max_channels: int = Field(default=1024, ge=256, le=1024)
     device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda|\d+(,\d+)*)$")
     fp32: bool = False
+    small_set: bool | None = None
     settings: list[tuple[str, Any]] = []  # any other of Ultralytics'
+
+    def is_small_set(self, images: int, *, from_scratch: bool) -> bool:
+        return not from_scratch and (
+            images < _SMALL_SET if self.small_set is None else self.small_set
+        )
 
     @property
     def overrides(self) -> dict[str, Any]:

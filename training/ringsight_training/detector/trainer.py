@@ -52,6 +52,17 @@ class Trainer(SegmentationTrainer):  # type: ignore[misc]
         """The run scores the file that it keeps."""
 
 
+class SteadyTrainer(Trainer):
+    """Keeps the checkpoint's batch norm statistics. A few images would replace them within an
+    epoch, and every layer that was learnt on the old ones would then be wrong."""
+
+    def _model_train(self) -> None:
+        super()._model_train()
+        for layer in self.model.modules():
+            if isinstance(layer, torch.nn.BatchNorm2d):
+                layer.eval()
+
+
 def _in_fp32(outputs: Any) -> Any:
     if isinstance(outputs, dict):
         return {name: _in_fp32(one) for name, one in outputs.items()}

@@ -1,5 +1,6 @@
 """A training run, whose files are whole whenever it is stopped."""
 
+import logging
 import re
 import shutil
 from collections.abc import Callable
@@ -19,10 +20,11 @@ from ringsight.files import require_file, written_whole
 from ringsight_training.detector.data import YoloSet
 from ringsight_training.detector.recipe import Recipe
 from ringsight_training.detector.scoring import Scores, score
-from ringsight_training.detector.trainer import Trainer
+from ringsight_training.detector.trainer import SteadyTrainer, Trainer
 from ringsight_training.errors import TrainingError
 from ringsight_training.run_files import RunFiles
 
+_log = logging.getLogger("ringsight.training")
 _DEPTH = 0.33  # as in YOLOv8n and YOLOv8s
 _OURS = ("model", "data", "resume", "save_dir", "project", "name", "save", "val", "task", "mode")
 
@@ -71,10 +73,15 @@ class Run:
             "amp": not recipe.fp32,
             "plots": False,
         } | recipe.overrides
+        is_small = recipe.is_small_set(len(data.train), from_scratch=not start)
         if resume:
             self._settings["resume"] = str(self._unfinished())
+        elif is_small:  # Ultralytics would gather 64 images for each step
+            self._settings.setdefault("nbs", recipe.batch_size)
+        if is_small:
+            _log.info("a small set: batch norm is kept as it is, and each batch is a step")
         try:
-            self._trainer = Trainer(overrides=dict(self._settings))
+            self._trainer = (SteadyTrainer if is_small else Trainer)(overrides=dict(self._settings))
         except (SyntaxError, TypeError, ValueError) as error:  # its words for a wrong setting
             raise TrainingError(
                 f"a setting is wrong ({_plain(error)}); check --set and --device"

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ringsight.errors import ConfigError
-from ringsight.perception.backends import Backend, Precision
+from ringsight.perception.backends import Backend
 from ringsight.perception.checkpoints import is_segmenter_checkpoint
+from ringsight.perception.parity import Precision
 from ringsight.perception.segmenter_model import SegmenterModel
 from ringsight.service.segmenting import load_segmenter, open_segmenter_engine
 from ringsight_training.segmenter.class_files import read_class_file

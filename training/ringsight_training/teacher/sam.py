@@ -1,5 +1,7 @@
 """SAM and SAM 2, behind one small interface."""
 
+from collections.abc import Iterator
+
 import cv2
 import numpy as np
 import torch
@@ -48,10 +50,11 @@ class Sam:
         logits, qualities = self._ask(input_boxes=(boxes * self._scale).reshape(1, -1, 4))
         return logits[:, 0], qualities[:, 0]
 
-    def at_points(self, points: Floats) -> tuple[Floats, Floats]:
-        """Three for each point: a whole, a part, and a part of that."""
+    def at_points(self, points: Floats) -> Iterator[tuple[Floats, Floats, float]]:
+        """Each point with logits and a quality, three times: for a whole, a part, and its part."""
         logits, qualities = self._ask(input_points=(points * self._scale)[None, :, None])
-        return logits.reshape(-1, *logits.shape[2:]), qualities.ravel()
+        for index in np.ndindex(qualities.shape):
+            yield points[index[0]], logits[index], float(qualities[index])
 
     @torch.inference_mode()
     def _ask(self, **prompts: Floats) -> tuple[Floats, Floats]:
@@ -61,7 +64,9 @@ class Sam:
         }
         with self._hardware.autocast():
             answer = self._network(
-                image_embeddings=self._embeddings, multimask_output="input_points" in prompts, **tensors
+                image_embeddings=self._embeddings,
+                multimask_output="input_points" in prompts,
+                **tensors,
             )
         return answer.pred_masks[0].float().cpu().numpy(), answer.iou_scores[
             0

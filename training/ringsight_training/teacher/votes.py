@@ -69,8 +69,9 @@ def _in_window(
     while is_open.any():
         asked = tuple(random.permutation(np.argwhere(is_open))[:PROMPTS_AT_ONCE].T)
         is_open[asked] = False
-        for logits, quality in zip(*sam.at_points(points[asked]), strict=True):
-            scale = sam.cells_per_px(logits)
+        for point, answer, quality in sam.at_points(points[asked]):
+            scale = sam.cells_per_px(answer)
+            logits = _piece_at(answer, point * scale)
             inside: Bools = _sampled(logits, points * scale - 0.5, cv2.INTER_LINEAR) > 0
             counts = np.bincount(ballots[inside], minlength=len(names) + 1)
             winner = int(counts[1:].argmax())
@@ -85,6 +86,13 @@ def _in_window(
             )
             if patch := carried_back(logits, scale, window, within, camera):
                 yield Thing(names[winner], patch.box, patch, score=float(quality))
+
+
+def _piece_at(logits: Floats, cell: Floats) -> Floats:
+    """SAM joins things that look alike, however far apart."""
+    pieces = cv2.connectedComponents((logits > 0).view(np.uint8))[1]
+    own = pieces[int(cell[1]), int(cell[0])]
+    return np.where(pieces == own, logits, -np.abs(logits))
 
 
 def _sampled(values: Image | Floats, places: Floats, smoothing: int) -> Image:

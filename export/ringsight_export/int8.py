@@ -1,0 +1,123 @@
+"""From FP32 to INT8: calibrated on the views of flight, and refused if it loses too much."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+
+import onnx
+
+from ringsight.arrays import Image, Size
+from ringsight.capture.footage import open_footage
+from ringsight.capture.frame import Frame
+from ringsight.compute.cpu_sampler import CpuSampler
+from ringsight.errors import ModelError, SourceError
+from ringsight.perception.model import Model
+from ringsight.perception.parity import AnyModel, Precision
+from ringsight.perception.segmenter_model import SegmenterModel
+from ringsight.service import segmenting
+from ringsight.service.config import DetectorConfig
+from ringsight.service.detecting import input_size
+from ringsight.views.blank import BlankCheck
+from ringsight.views.label_planner import in_strides
+from ringsight.views.layout import Layout
+from ringsight.views.planner import Planner
+from ringsight.views.rig import Rig
+from ringsight.views.table import build_table
+from ringsight_export.quantize import quantized
+
+_MOST_FRAMES, _FEWEST_FRAMES = 64, 8
+_MOST_LOSS = {"mask mAP50": 1.5, "mIoU": 1.0}
+
+
+@dataclass(frozen=True)
+class Calibration:
+    footage: Path
+    rig: Rig
+    # A model file's mask mAP50 or mIoU on labelled images, if there are any.
+    score: Callable[[Path, Precision], float] | None = None
+
+
+def to_int8(
+    model: AnyModel,
+    size_px: Size | None,
+    how: Calibration,
+    save: Callable[[onnx.ModelProto], AnyModel],
+) -> tuple[AnyModel, list[str]]:
+    """The new model, and a report. Without labels, every other frame is kept for the check."""
+    from ringsight_export.int8_check import DetectorCheck, SegmenterCheck
+
+    pictures, wraps = _pictures(model, size_px, how)
+    seen, unseen = (pictures, pictures[::4]) if how.score else (pictures[::2], pictures[1::2])
+    int8 = save(quantized(onnx.load(model.path), seen))
+    check: DetectorCheck | SegmenterCheck
+    if isinstance(model, Model):
+        assert isinstance(int8, Model)
+        measure, check = "mask mAP50", DetectorCheck(model, int8, unseen)
+    else:
+        assert isinstance(int8, SegmenterModel)
+        measure, check = (
+            "mIoU",
+            SegmenterCheck(replace(model, wraps=wraps), replace(int8, wraps=wraps), unseen),
+        )
+    before, after = (
+        (how.score(model.path, "fp32"), how.score(int8.path, "fp16"))
+        if how.score
+        else check.scores()
+    )
+    truth = "the labels" if how.score else "the FP32 model's view in a mirror"
+    change = f"{measure} goes from {before:.1f} to {after:.1f}, against {truth}"
+    if not before - after <= _MOST_LOSS[measure]:
+        raise ModelError(
+            f"INT8 loses more than {_MOST_LOSS[measure]:g} and was not kept: {change}; calibrate "
+            "on more varied footage like that of flight, or use fp16"
+        )
+    where = f"{len(seen)} frames at {pictures[0].shape[1]}x{pictures[0].shape[0]}"
+    return int8, [f"FP32 -> INT8 on {where}: {change}", check.agreement()]
+
+
+def spread_frames(path: Path, most: int) -> Iterator[Frame]:
+    footage = open_footage(path)
+    if len(footage.paths) > 1:
+        for image in footage.paths[:: -(-len(footage.paths) // most)]:
+            yield from open_footage(image)
+        return
+    count = footage.frame_count or sum(1 for _ in footage)
+    yield from islice(footage, 0, None, -(-count // most))
+
+
+def _pictures(model: AnyModel, size_px: Size | None, how: Calibration) -> tuple[list[Image], bool]:
+    """As the network will get them; and whether their edges are joined."""
+    pictures, planner, layout = list[Image](), None, None
+    for frame in spread_frames(how.footage, _MOST_FRAMES):
+        if (current := how.rig.planner_for(frame)) is not planner:
+            stills = bool(frame.file_name) and how.rig.lens is None  # their sizes may vary
+            planner, layout = current, _layout(model, size_px, current, how.rig, layout, stills)
+            sampler, blank_check = CpuSampler(build_table(layout)), BlankCheck(planner.camera)
+        if not (frame.damaged or blank_check.is_blank(frame)):
+            pictures.append(sampler.unfold(frame))
+    if len({picture.tobytes() for picture in pictures}) < _FEWEST_FRAMES or layout is None:
+        raise SourceError(
+            f"{how.footage} has under {_FEWEST_FRAMES} different frames that are not blank; INT8 "
+            "needs footage like that of flight"
+        )
+    return pictures, layout.wraps
+
+
+def _layout(
+    model: AnyModel,
+    size_px: Size | None,
+    planner: Planner,
+    rig: Rig,
+    last: Layout | None,
+    stills: bool,
+) -> Layout:
+    size_px = last.size_px if last else size_px
+    if isinstance(model, Model):
+        return planner.layout(
+            input_size(model, planner, DetectorConfig(input_size=size_px), nominal=stills)
+        )
+    if stills:
+        size_px = size_px or model.fixed_size or in_strides(model.nominal_size)
+    wanted = segmenting.choose_input(model, planner.camera, rig.views, size_px)
+    return segmenting.lay_out_views(model, planner.camera, wanted, rig.views)

@@ -1,0 +1,142 @@
+"""What INT8 loses, on footage without labels.
+
+The FP32 model's view of each picture in a mirror stands in for the truth. Like real labels, it
+differs from the view of both models, so a difference counts only as far as it makes things worse.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ringsight.arrays import Image, Size
+from ringsight.capture.frame import Frame
+from ringsight.errors import ModelError
+from ringsight.perception.cpu_engines import fastest_on_cpu
+from ringsight.perception.detector import Detector, Filters
+from ringsight.perception.label_head import LabelHead
+from ringsight.perception.model import Model
+from ringsight.perception.parity import Precision, outputs_for
+from ringsight.perception.pipeline import Pipeline
+from ringsight.perception.segmenter_model import SegmenterModel
+from ringsight.views.rig import Rig
+from ringsight.views.table import FILL_LEVEL
+from ringsight_training.dataset.things import Patch, Thing
+from ringsight_training.detector.evaluation import LEAST_SCORE, MOST_OBJECTS, Notes, things_of
+from ringsight_training.detector.metrics import scores_of
+from ringsight_training.segmenter.classes import IGNORED
+from ringsight_training.segmenter.scores import confusion, iou_by_class
+
+_SURE, _REPORTED = 0.4, Filters().score_threshold
+_SMALL_PX = 32
+_FEWEST_OBJECTS = 20
+_LEAST_SHARE = 0.005  # a rarer class's IoU is mostly chance
+
+
+class DetectorCheck:
+    def __init__(self, full: Model, int8: Model, pictures: Sequence[Image]) -> None:
+        self._size_px: Size = pictures[0].shape[1], pictures[0].shape[0]
+        mirrors = [picture[:, ::-1].copy() for picture in pictures]
+        seen, self._labels = self._found(full, "fp32", [*pictures, *mirrors])
+        self._full, self._int8 = seen[: len(pictures)], self._found(int8, "fp16", pictures)[0]
+        self._truth = [
+            [self._mirrored(one) for one in _over(things, _REPORTED)]
+            for things in seen[len(pictures) :]
+        ]
+
+    def _found(
+        self, model: Model, precision: Precision, pictures: Sequence[Image]
+    ) -> tuple[list[list[Thing]], list[str]]:
+        engine = fastest_on_cpu(model, self._size_px, precision, lambda: pictures[:1])
+        filters = Filters(score_threshold=LEAST_SCORE, max_detections=MOST_OBJECTS)
+        pipeline = Pipeline(Rig(), Detector(model, engine, filters))
+        labels = list(pipeline.detector.labels)
+        results = (pipeline.perceive(Frame((picture,))) for picture in pictures)
+        return [things_of(one.detections, labels, self._size_px) for one in results], labels
+
+    def _mirrored(self, thing: Thing) -> Thing:
+        (left, top, right, bottom), patch, width = thing.box, thing.shape, self._size_px[0]
+        turned = Patch(width - patch.x - patch.mask.shape[1], patch.y, patch.mask[:, ::-1])
+        return replace(thing, box=(width - right, top, width - left, bottom), patch=turned)
+
+    def scores(self) -> tuple[float, float]:
+        """Mask mAP50 before and after. Classes count by their objects, as rare ones are noise."""
+        if (count := sum(map(len, self._truth))) < _FEWEST_OBJECTS:
+            raise ModelError(
+                f"the model finds only {count} objects in these images, too few to calibrate and "
+                "check INT8; give footage of what it is to find"
+            )
+        means = []
+        for found in (self._full, self._int8):
+            notes = Notes(self._labels, None)
+            for truth, things in zip(self._truth, found, strict=True):
+                notes.add(self._size_px, truth, things)
+            rows = scores_of(notes, _REPORTED)["by_class"].values()
+            means.append(sum(row["mask_map50"] * row["objects"] for row in rows) / count)
+        return means[0], means[1]
+
+    def agreement(self) -> str:
+        ious, is_small = [], []
+        for full, int8 in zip(self._full, self._int8, strict=True):
+            for one in _over(full, _SURE):
+                others = (other for other in _over(int8, _REPORTED) if other.label == one.label)
+                ious.append(max((_iou(one.shape, other.shape) for other in others), default=0))
+                is_small.append(max(one.shape.mask.shape) < _SMALL_PX)
+        again = np.array(ious) >= 0.5
+        if not again.any():
+            return f"INT8 finds none of the {len(ious)} sure objects again"
+        return (
+            f"INT8 finds {again.sum()} of the {len(ious)} sure objects again, with a mask IoU of "
+            f"{np.mean(ious, where=again):.2f}, and {again[is_small].sum()} of the {sum(is_small)} "
+            f"under {_SMALL_PX} px"
+        )
+
+
+def _over(things: list[Thing], score: float) -> list[Thing]:
+    return [thing for thing in things if (thing.score or 0) > score]
+
+
+def _iou(a: Patch, b: Patch) -> float:
+    low, high = np.maximum(a.box[:2], b.box[:2]), np.minimum(a.box[2:], b.box[2:])
+    if (high <= low).any():
+        return 0.0
+    own, other = (
+        p.mask[low[1] - p.y : high[1] - p.y, low[0] - p.x : high[0] - p.x] for p in (a, b)
+    )
+    shared = (own & other).sum()
+    return float(shared / (a.mask.sum() + b.mask.sum() - shared))
+
+
+class SegmenterCheck:
+    def __init__(
+        self, full: SegmenterModel, int8: SegmenterModel, pictures: Sequence[Image]
+    ) -> None:
+        size_px, count = (pictures[0].shape[1], pictures[0].shape[0]), len(full.labels)
+        engines = (
+            fastest_on_cpu(full, size_px, "fp32"),
+            fastest_on_cpu(int8, size_px, "fp16"),
+        )
+        self._counts = np.zeros((3, count, count + 1), np.int64)
+        for picture in pictures:
+            outputs = outputs_for(engines[0], [picture[:, ::-1].copy(), picture])
+            mirror, before, after = (
+                LabelHead.of(full, one).labels[0].astype(np.uint8)
+                for one in [*outputs, *outputs_for(engines[1], [picture])]
+            )
+            unseen = (picture == FILL_LEVEL).all(axis=2) * np.uint8(IGNORED)
+            pairs = [(mirror[:, ::-1], before), (mirror[:, ::-1], after), (before, after)]
+            self._counts += [confusion(truth | unseen, found, count) for truth, found in pairs]
+
+    def scores(self) -> tuple[float, float]:
+        """mIoU before and after."""
+        common = self._counts[0].sum(axis=1) > _LEAST_SHARE * self._counts[0].sum()
+        if common.sum() < 2:
+            raise ModelError(
+                "the model sees only one class in these images, too few to calibrate and check "
+                "INT8; give footage of what it is to find"
+            )
+        before, after = (100 * float(iou_by_class(one)[common].mean()) for one in self._counts[:2])
+        return before, after
+
+    def agreement(self) -> str:
+        return f"INT8 keeps {self._counts[2].trace() / self._counts[2].sum():.1%} of the labels"

@@ -1,0 +1,98 @@
+"""Writes INT8 into an ONNX graph, as pairs of QuantizeLinear and DequantizeLinear.
+
+They are as TensorRT takes them: signed, around zero, by channel only for weights, and no biases.
+"""
+
+import re
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+from ringsight.arrays import Floats, Image
+from ringsight.compute.cpu_sampler import fill_tensor
+from ringsight.compute.graph_edits import Nodes, drop_unused, extract, set_nodes
+from ringsight.compute.ort_engine import open_session
+
+# The branches for boxes and masks, which need fine values, and on a CPU hardly run.
+_KEPT_AS_FLOATS = re.compile(r"\.((one2one_)?cv[24]\.\d\.\d\.|proto\.|dfl\.)")
+_LEVELS = 127
+_BINS = 512
+_CLIPS = np.geomspace(0.05, 1, 32)  # the shares of the largest value that are tried as the range
+
+
+def quantized(source: onnx.ModelProto, pictures: Sequence[Image]) -> onnx.ModelProto:
+    """The ranges are those that the pictures, BGR and of one size, bring about."""
+    model = onnx.ModelProto()
+    model.CopyFrom(source)
+    graph = model.graph
+    weights = {tensor.name: tensor for tensor in graph.initializer}
+    layers = {
+        node.output[0]: node
+        for node in graph.node
+        if node.op_type == "Conv"
+        and node.input[1] in weights
+        and not _KEPT_AS_FLOATS.search(node.input[1])
+    }
+    scales = _scales(model, list(dict.fromkeys(n.input[0] for n in layers.values())), pictures)
+    add, nodes, rounded = Nodes(graph, "int8"), [], dict[str, str]()
+    for node in graph.node:
+        before = len(add.made)
+        if node.output[0] in layers:
+            if (name := node.input[0]) not in rounded:
+                pair = scales[name], np.int8(0)
+                rounded[name] = add("DequantizeLinear", add("QuantizeLinear", name, *pair), *pair)
+            node.input[0] = rounded[name]
+            if tensor := weights.pop(node.input[1], None):  # layers may share their weights
+                _round_weights(tensor, add)
+        nodes += [*add.made[before:], node]
+    set_nodes(graph, nodes)
+    drop_unused(graph)
+    return model
+
+
+def _round_weights(tensor: onnx.TensorProto, add: Nodes) -> None:
+    """The result takes their name, by which the head's layers are found."""
+    values, name = numpy_helper.to_array(tensor), tensor.name
+    tensor.name += "/float"
+    scales = np.maximum(np.abs(values).max(axis=(1, 2, 3)), 1e-12) / np.float32(_LEVELS)
+    pair = scales, np.zeros(len(scales), np.int8)
+    add(
+        "DequantizeLinear",
+        add("QuantizeLinear", tensor.name, *pair, axis=0),
+        *pair,
+        out=name,
+        axis=0,
+    )
+
+
+def _scales(
+    model: onnx.ModelProto, names: list[str], pictures: Sequence[Image]
+) -> dict[str, np.float32]:
+    session = open_session(extract(model, names).SerializeToString(), {})
+    tensor = np.empty((1, 3, *pictures[0].shape[:2]), np.float32)
+    histograms = []
+    for picture in pictures:
+        fill_tensor(tensor, picture)
+        histograms.append(
+            list(map(_histogram, session.run(names, {session.get_inputs()[0].name: tensor})))
+        )
+    by_tensor = np.concatenate(histograms, axis=2)
+    return {name: _best_scale(*one) for name, one in zip(names, by_tensor, strict=True)}
+
+
+def _histogram(values: Floats) -> Floats:
+    """(2, bins): magnitudes, and how often each occurs."""
+    sizes = np.abs(values).reshape(-1, values.shape[-1])
+    top = float(sizes.max()) * 1.0001 + 1e-9
+    counts = cv2.calcHist([sizes], [0], None, [_BINS], [0, top]).ravel()
+    return np.array([(np.arange(_BINS) + 0.5) * top / _BINS, counts])
+
+
+def _best_scale(sizes: Floats, counts: Floats) -> np.float32:
+    """With the least squared error, of clipping what is large and of rounding the rest."""
+    limits = _CLIPS[:, None] * sizes.max()
+    errors = np.where(sizes > limits, (sizes - limits) ** 2, (limits / _LEVELS) ** 2 / 12) @ counts
+    return np.float32(max(limits[errors.argmin(), 0], 1e-6) / _LEVELS)

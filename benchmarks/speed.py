@@ -52,9 +52,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3, help="taking turns; the median is shown")
     parser.add_argument("--frames", type=int, default=200, help="the most of each clip")
-    parser.add_argument(
-        "--precision", choices=["fp32", "fp16"], default="fp32", help="fp16: each side's default"
-    )
+    parser.add_argument("--precision", choices=["fp32", "bf16"], default="fp32", help="on the CPU")
     parser.add_argument("--gpu", action="store_true")
     options = parser.parse_args()
     print("Each pair is script / Ringsight.\n")

@@ -7,12 +7,14 @@ import cv2
 import numpy as np
 import pytest
 from faster_coco_eval import COCO
+from faster_coco_eval.core import mask as rle
 from numpy.testing import assert_allclose, assert_array_equal
 
 from benchmarks.polygons import round_trip_ious
 from ringsight import load_lens
 from ringsight.cli.main import main
 from ringsight.geometry.outlines import rasterize
+from ringsight_training.dataset.coco import read_coco, run_lengths
 from ringsight_training.dataset.polygons import parts_of, polygon_of
 from ringsight_training.dataset.splits import Splitting, divided, with_videos
 from ringsight_training.dataset.things import Item, Patch
@@ -135,6 +137,27 @@ def test_a_diagonal_wire_survives_the_trainers_own_filling(width):
     assert filled[wire].all()
     assert iou(filled, wire) > 0.9
     assert_array_equal(rasterize([polygon - 0.5], (200, 200)), wire)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_run_lengths_are_the_librarys(seed):
+    random = np.random.default_rng(seed)
+    mask = np.zeros((4, 6), np.uint8, order="F")
+    mask[seed % 2 :, seed % 3 :] = random.random((4 - seed % 2, 6 - seed % 3)) < 0.7
+    assert (
+        run_lengths(Patch.around(mask > 0), (6, 4))["counts"] == rle.encode(mask)["counts"].decode()
+    )
+
+
+def test_real_polygons_are_filled_as_the_library_fills_them(data):
+    path = data / "coco_val50/instances_val2017.json"
+    coco = COCO(str(path))
+    for item, image in zip(read_coco(path).items, coco.dataset["images"], strict=True):
+        things = item.things((image["width"], image["height"]))
+        for thing, entry in zip(things, coco.imgToAnns[image["id"]], strict=True):
+            mask = coco.annToMask(entry) > 0
+            mask[thing.patch.slices] ^= thing.patch.mask
+            assert mask.sum() <= 2 + 0.005 * thing.patch.mask.sum()  # ties round either way
 
 
 def test_real_masks_come_back_from_polygons(data):

@@ -13,7 +13,7 @@ from ringsight.cli.data_options import (
     needs_train_extra,
     source_from,
 )
-from ringsight.cli.options import between
+from ringsight.cli.options import add_runtime_options, between
 
 _log = logging.getLogger(__name__)
 _WORST_CASES = 6
@@ -23,8 +23,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", type=Path, metavar="MODEL", help="of either kind: .pt, .onnx or .engine")
     add("--json", action="store_true", help="print one JSON object")
-    add("--backend", choices=["auto", "tensorrt", "cuda", "cpu"])
-    add("--precision", choices=["fp16", "fp32"], help="of a TensorRT engine")
+    add_runtime_options(parser)
     add = add_data_options(parser).add_argument
     add("--split", choices=["test", "val", "train", "all"], help="(the first that there is)")
     add_merging_options(group := parser.add_argument_group("a detector"))

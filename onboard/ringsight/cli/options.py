@@ -64,5 +64,11 @@ def add_view_options(parser: argparse._ActionsContainer) -> None:
     add("--views", choices=["auto", "panorama", "cylinder", "tiles", "raw"])
 
 
+def add_runtime_options(parser: argparse._ActionsContainer) -> None:
+    add = parser.add_argument
+    add("--backend", choices=["auto", "tensorrt", "cuda", "cpu"])
+    add("--precision", choices=["fp16", "fp32", "bf16"], help="(fp16 on TensorRT, and else fp32)")
+
+
 def add_input_size(parser: argparse._ActionsContainer) -> None:
     parser.add_argument("--input-size", metavar="WxH", help="the network's input")

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ringsight.cli.options import add_input_size, names
+from ringsight.cli.options import add_input_size, add_runtime_options, names
 
 if TYPE_CHECKING:
     from ringsight.service.config import Config
@@ -19,8 +19,7 @@ def add_network_options(parser: argparse.ArgumentParser) -> None:
     add("--segmenter-size", metavar="WxH", help="its input, if there is a detector too")
     add("--classes", type=names, metavar="A,B", help="report only these")
     add("--score-threshold", type=float, metavar="S", help="from 0 to 1 (0.25)")
-    add("--backend", choices=["auto", "tensorrt", "cuda", "cpu"])
-    add("--precision", choices=["fp16", "fp32"], help="of a TensorRT engine built here (fp16)")
+    add_runtime_options(group)
 
 
 def configured(options: argparse.Namespace) -> "Config":

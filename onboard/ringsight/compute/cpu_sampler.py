@@ -21,7 +21,8 @@ class _PlaneSampler:
     def __init__(self, table: SamplingTable, shape: tuple[int, int, int], halved: int) -> None:
         seen = table.levels != UNSEEN
         levels = np.maximum(table.levels, halved) - halved
-        used = np.flatnonzero(np.bincount(levels[seen])).tolist() or [0]
+        counts = cv2.calcHist([levels], [0], seen.view(np.uint8), [256], [0, 256])
+        used = np.flatnonzero(counts).tolist() or [0]
         height, width, channels = shape
         rows = sum(height >> level for level in used)
         self._atlas = np.zeros((rows, width >> used[0], channels), np.uint8)
@@ -36,10 +37,16 @@ class _PlaneSampler:
         for level in used:
             level_width, level_height = width >> level, height >> level
             self._pyramid[level] = self._atlas[top : top + level_height, :level_width]
-            here = seen & (levels == level)
+            here = (seen & (levels == level)).view(np.uint8)
+            left, upper, across, down = cv2.boundingRect(here)
+            box = slice(upper, upper + down), slice(left, left + across)
             for axis, (side, offset) in enumerate([(level_width, 0), (level_height, top)]):
-                positions = (table.positions[..., axis] + 0.5) / (1 << (level + halved)) - 0.5
-                np.copyto(self._map[..., axis], positions.clip(0, side - 1) + offset, where=here)
+                positions = (table.positions[box][..., axis] + 0.5) / (1 << (level + halved)) - 0.5
+                np.copyto(
+                    self._map[box][..., axis],
+                    positions.clip(0, side - 1) + offset,
+                    where=here[box] > 0,
+                )
             top += level_height
 
     def sample(self, plane: Image, fill: float) -> Image:

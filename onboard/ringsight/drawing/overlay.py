@@ -1,5 +1,6 @@
 """Draws results for people: the camera's image, and below it the views as the network gets them."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -122,25 +123,20 @@ class _Panel:
         if not rings:
             return
         closed = [np.vstack([ring, ring[:1]]) for _, ring in rings]
-        ends = np.cumsum([len(ring) for ring in closed])[:-1]
+        bearings = np.concatenate(closed) @ level_from_body.T
+        owners = np.repeat(np.arange(len(rings)), [len(ring) for ring in closed])
+        runs: dict[int, list[Floats]] = defaultdict(list)
         for view in self._layout.views:
             assert isinstance(view, UnfoldedView)
-            for points in view.points_showing(np.concatenate(closed) @ level_from_body.T):
-                points[~view.rect.contains(points)] = np.nan
-                for (class_id, _), ring in zip(rings, np.split(points, ends), strict=True):
-                    color = _COLORS[class_id % len(_COLORS)]
-                    _outline(
-                        picture, _unbroken_runs(ring, view.rect.width / 4), color, 2, closed=False
-                    )
-
-
-def _unbroken_runs(points: Floats, longest_step_px: float) -> list[Floats]:
-    """A ring falls apart where it leaves the view or jumps across the seam."""
-    inside = np.flatnonzero(np.isfinite(points[:, 0]))
-    if not len(inside):
-        return []
-    breaks = (np.diff(inside) > 1) | (np.abs(np.diff(points[inside, 0])) > longest_step_px)
-    return np.split(points[inside], np.flatnonzero(breaks) + 1)
+            for points in view.points_showing(bearings):
+                # A ring falls apart where it leaves the view or jumps across the seam.
+                inside = np.flatnonzero(view.rect.contains(points))
+                jumps = np.abs(np.diff(points[inside, 0])) > view.rect.width / 4
+                breaks = jumps | (np.diff(inside) > 1) | (np.diff(owners[inside]) > 0)
+                for run in np.split(inside, np.flatnonzero(breaks) + 1) if len(inside) else ():
+                    runs[rings[owners[run[0]]][0]].append(points[run])
+        for class_id, lines in runs.items():
+            _outline(picture, lines, _COLORS[class_id % len(_COLORS)], 2, closed=False)
 
 
 def _outline(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -83,7 +84,7 @@ def ranges(starts: Ints, lengths: Ints) -> Ints:
 
 
 def split_rings(points: Floats, ring_sizes: Sequence[int] | Ints) -> list[Floats]:
-    return np.split(points, np.cumsum(ring_sizes)[:-1])
+    return [points[start:end] for start, end in pairwise(accumulate(ring_sizes, initial=0))]
 
 
 def plane_centroids(outlines: Outlines) -> Floats:

@@ -46,7 +46,7 @@ def open_engine(
     precision: Precision = "fp16",
     pictures: Pictures = lambda _: (),
 ) -> Engine:
-    """`precision` is the least that may be used. What is faster is first checked on `pictures`."""
+    """A form that is not the file's own is first compared with it on `pictures`."""
     if model.is_engine:
         if backend not in ("auto", "tensorrt"):
             raise BackendError(
@@ -54,7 +54,7 @@ def open_engine(
             )
         return _load_plan(model, split_engine(model.path.read_bytes())[1], size_px)
     if backend == "tensorrt":
-        return _cached_tensorrt(model, size_px, precision, pictures)
+        return _cached_tensorrt(model, size_px, "fp32" if precision == "fp32" else "fp16", pictures)
     if backend == "cuda":
         return whole_graph(model, size_px, "cuda")
     if backend == "cpu":

@@ -63,7 +63,8 @@ def _ways(
 ) -> Iterator[tuple[str, Callable[[], Engine]]]:
     """The fastest first, each after the precision that it computes in."""
     graph = model.graph()
-    int8, bfloat16 = is_quantized(graph), precision == "fp16" and cpu_has_bfloat16()
+    int8 = is_quantized(graph)
+    bfloat16 = cpu_has_bfloat16() and (precision != "fp32" if int8 else precision == "bf16")
     if has_openvino() and (int8 or bfloat16) and not is_half(graph):
         faster = partial(OpenVinoEngine, size_px=size_px, label=model.shown_as, bfloat16=bfloat16)
         split = _split(model, graph, None)
@@ -74,6 +75,10 @@ def _ways(
     if int8:
         _log.warning(
             "on a CPU, INT8 is slow unless OpenVINO runs it (x86, with the extra openvino)"
+        )
+    elif precision == "bf16":
+        _log.warning(
+            "running in FP32, as BF16 needs the extra openvino and a CPU with AVX-512 BF16"
         )
 
     def exact(trunk: onnx.ModelProto) -> Engine:

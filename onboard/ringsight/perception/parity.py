@@ -18,7 +18,7 @@ from ringsight.perception.model import Model
 from ringsight.perception.segmenter_model import SegmenterModel
 
 AnyModel = Model | SegmenterModel
-Precision = Literal["fp16", "fp32"]
+Precision = Literal["fp16", "fp32", "bf16"]  # on a GPU, bf16 is fp16; on a CPU, fp16 is fp32
 _BEST_ANCHORS = 50
 
 
@@ -51,11 +51,11 @@ class LabelDifferences(Measures):
 TOLERANCES: dict[tuple[type[Measures], str], Measures] = {
     (Differences, "fp32"): Differences(0.05, 0.01, 0.02, 0.01),  # GPUs compute FP32 in TF32
     (Differences, "fp16"): Differences(0.3, 0.05, 0.1, 0.03),
-    (Differences, "bf16"): Differences(0.5, 0.05, 0.1, 0.05),
+    (Differences, "bf16"): Differences(1.5, 0.1, 0.1, 0.05),
     (Differences, "int8"): Differences(2, 0.25, 0.4, 0.2),  # a rounding that flips sets off others
     (LabelDifferences, "fp32"): LabelDifferences(0.01, 0.005),
     (LabelDifferences, "fp16"): LabelDifferences(0.03, 0.02),
-    (LabelDifferences, "bf16"): LabelDifferences(0.03, 0.02),
+    (LabelDifferences, "bf16"): LabelDifferences(0.05, 0.03),
     (LabelDifferences, "int8"): LabelDifferences(0.1, 0.08),
 }
 

@@ -2,6 +2,7 @@
 
 import logging
 import struct
+from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -29,6 +30,7 @@ from ringsight.wire.sockets import Message, kind_of_topic
 _log = logging.getLogger(__name__)
 
 _MAGIC = b"\x89MCAP0\r\n"
+_POSES_KEPT = 4
 _MOST_RECORD_BYTES = 1 << 30
 
 
@@ -107,11 +109,11 @@ class RecordedFrames:
 
     def __init__(self, recording: Recording, camera: str) -> None:
         self._recording, self._camera, self.paths = recording, camera, recording.paths
-        self._pose: Pose | None = None
+        self._poses: deque[tuple[int, Pose | None]] = deque(maxlen=_POSES_KEPT)
 
     def pose_at(self, captured_ns: int) -> Pose | None:
-        """Of the frame that was read last."""
-        return self._pose
+        """Of a frame that was read lately. Another thread may be reading the next."""
+        return dict(self._poses.copy()).get(captured_ns)
 
     def __iter__(self) -> Iterator[Frame]:
         first_ns = None
@@ -123,7 +125,7 @@ class RecordedFrames:
             picture = cv2.imdecode(np.frombuffer(message.jpeg, np.uint8), cv2.IMREAD_COLOR)
             if picture is None:
                 raise SourceError(f"frame {message.frame} of {self._recording.name} is no JPEG")
-            self._pose = read_pose(message.pose)
+            self._poses.append((header.captured_ns - first_ns, read_pose(message.pose)))
             yield Frame(
                 (picture,),
                 captured_ns=header.captured_ns - first_ns,

@@ -4,6 +4,7 @@ import itertools
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 
 from ringsight.capture.footage import Footage, open_footage
@@ -14,10 +15,12 @@ from ringsight.drawing.video_writer import VideoWriter, check_video_name
 from ringsight.errors import ConfigError
 from ringsight.recording.reader import RecordedFrames, find_recording
 from ringsight.replay.job import ReplayJob, Summary, sleep_until, write_line
+from ringsight.replay.overlap import ahead, behind
 from ringsight.service.analyses import load_analyses
 from ringsight.service.analysis import Analyser, Analysis, info_message
 from ringsight.service.assembly import build_rig, lens_hash
 from ringsight.telemetry.pose import NO_POSES, Poses
+from ringsight.views.layout import Layout
 from ringsight.wire.framing import INFO_TOPIC
 from ringsight.wire.lines import frame_json
 from ringsight.wire.publisher import Publisher
@@ -25,7 +28,7 @@ from ringsight.wire.results import ResultMessage
 
 _INFO_PERIOD_S = 1.0
 
-Sink = Callable[[Frame, Sequence[ResultMessage]], None]
+Sink = Callable[[Frame, Sequence[ResultMessage], Sequence[Layout]], None]
 
 
 def rerun(job: ReplayJob, on_progress: Callable[[int, int | None], None]) -> Summary:
@@ -53,7 +56,8 @@ def rerun(job: ReplayJob, on_progress: Callable[[int, int | None], None]) -> Sum
         sizes_vary = len(footage.paths) > 1 and not recording
         analysers = [one.start(rig, first, sizes_vary=sizes_vary) for one in analyses]
         send = _sending(stack, publisher, name, lens_hash(camera), analyses, analysers)
-        sinks = _writing(stack, job, analysers, footage.frames_per_s)
+        write = _writing(stack, job, footage.frames_per_s)
+        frames, later = stack.enter_context(ahead(frames)), stack.enter_context(behind())
 
         started_ns = time.monotonic_ns()
         for index, frame in enumerate(itertools.chain([first], frames)):
@@ -64,8 +68,7 @@ def rerun(job: ReplayJob, on_progress: Callable[[int, int | None], None]) -> Sum
                 results.append(analyser.analyse(name, index, frame))
                 results[-1].media_ns, results[-1].header.captured_ns = frame.captured_ns, taken_ns
                 send(analysis, analyser, frame, results[-1])
-            for sink in sinks:
-                sink(frame, results)
+            later(partial(write, frame, results, [analyser.layout for analyser in analysers]))
             summary.count(results)
             on_progress(index + 1, footage.frame_count)
         summary.seconds = (time.monotonic_ns() - started_ns) / 1e9
@@ -104,26 +107,17 @@ def _sending(
     return send
 
 
-def _writing(
-    stack: ExitStack, job: ReplayJob, analysers: Sequence[Analyser], frames_per_s: float
-) -> list[Sink]:
+def _writing(stack: ExitStack, job: ReplayJob, frames_per_s: float) -> Sink:
     lines, video = job.open_files(stack)
-    sinks: list[Sink] = []
-    if lines:
+    writer = stack.enter_context(closing(VideoWriter(video, frames_per_s))) if video else None
+    overlay = Overlay()
 
-        def write_json(frame: Frame, results: Sequence[ResultMessage]) -> None:
+    def write(frame: Frame, results: Sequence[ResultMessage], layouts: Sequence[Layout]) -> None:
+        if lines:
             named = {"file": frame.file_name} if frame.file_name else {}
             fields = frame_json(results)
             write_line(lines, named | fields | {"detections": fields.get("detections", [])})
-
-        sinks.append(write_json)
-    if video:
-        writer = stack.enter_context(closing(VideoWriter(video, frames_per_s)))
-        overlay = Overlay()
-
-        def write_picture(frame: Frame, results: Sequence[ResultMessage]) -> None:
-            layouts = [analyser.layout for analyser in analysers]
+        if writer:
             writer.write(overlay.draw(frame, results, layouts), frame.captured_ns)
 
-        sinks.append(write_picture)
-    return sinks
+    return write

@@ -168,12 +168,13 @@ class Detection:
 
 
 def _present(fields: dict[str, Any]) -> dict[str, Any]:
-    def plain(value: Any) -> Any:
-        if isinstance(value, Ground | Pose):
-            return _present(value._asdict())
-        return [round(one, 8) for one in value] if isinstance(value, tuple) else round(value, 8)
+    return {name: _plain(value) for name, value in fields.items() if value is not None}
 
-    return {name: plain(value) for name, value in fields.items() if value is not None}
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, (Ground, Pose)):
+        return _present(value._asdict())
+    return [round(one, 8) for one in value] if isinstance(value, tuple) else round(value, 8)
 
 
 def _rounded(rings: list[Floats], digits: int) -> list[Any]:

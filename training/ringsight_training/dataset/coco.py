@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from faster_coco_eval.core import mask as rle
 
-from ringsight.arrays import Size
+from ringsight.arrays import Floats, Size
 from ringsight.errors import first_line
 from ringsight.files import require_file
 from ringsight.service.config import CameraConfig
@@ -137,7 +137,7 @@ class _CocoFile:
 
 def _thing(label: str, entry: Entry, size_px: Size) -> Thing:
     shape = entry.get("segmentation")
-    patch = Patch.around(_mask(shape, size_px)) if shape else None
+    patch = _patch(shape, size_px) if shape else None
     box = patch.box if patch and not entry.get("bbox") else _box(entry["bbox"], size_px)
     if shape and not patch:
         patch = speck(box, size_px)
@@ -152,20 +152,11 @@ def _box(numbers: Any, size_px: Size) -> Box:
     return clipped((x, y, x + width, y + height), size_px)
 
 
-def _mask(shape: Any, size_px: Size) -> Any:
+def _patch(shape: Any, size_px: Size) -> Patch | None:
     """Checked first, as the library trusts its input."""
     width, height = size_px
     if isinstance(shape, list):
-        polygons = [np.array(one, float) for one in shape]
-        for polygon in polygons:
-            if polygon.ndim != 1 or len(polygon) < 6 or len(polygon) % 2:
-                raise ValueError("a polygon needs three or more x, y pairs")
-            if not (np.abs(polygon.reshape(-1, 2) / size_px - 0.5) <= 1.5).all():
-                raise ValueError("a polygon lies far outside the image")
-        return (
-            rle.decode(rle.merge(rle.frPyObjects([p.tolist() for p in polygons], height, width)))
-            > 0
-        )
+        return _filled([np.array(polygon, float) for polygon in shape], size_px)
     if list(shape["size"]) != [height, width]:
         raise ValueError("its run lengths are for another size")
     if isinstance(counts := shape["counts"], list):
@@ -173,11 +164,33 @@ def _mask(shape: Any, size_px: Size) -> Any:
             raise ValueError("its run lengths do not fill the image")
         shape = rle.frPyObjects(shape, height, width)
     try:
-        return rle.decode(shape) > 0
+        return Patch.around(rle.decode(shape) > 0)
     except RuntimeError:
         raise ValueError("its run lengths are damaged") from None
 
 
+def _filled(polygons: list[Floats], size_px: Size) -> Patch | None:
+    """By COCO's own rule, on no more of the image than they cover."""
+    if any(polygon.ndim != 1 or len(polygon) < 6 or len(polygon) % 2 for polygon in polygons):
+        raise ValueError("a polygon needs three or more x, y pairs")
+    points = np.concatenate(polygons).reshape(-1, 2)
+    if not (np.abs(points / size_px - 0.5) <= 1.5).all():
+        raise ValueError("a polygon lies far outside the image")
+    low = (points.min(axis=0) - 1).clip(0, np.subtract(size_px, 1)).astype(int)
+    width, height = ((points.max(axis=0) + 2).clip(1, size_px).astype(int) - low).tolist()
+    moved = [(polygon.reshape(-1, 2) - low).ravel().tolist() for polygon in polygons]
+    return Patch.around(
+        rle.decode(rle.merge(rle.frPyObjects(moved, height, width))) > 0, *low.tolist()
+    )
+
+
 def run_lengths(patch: Patch, size_px: Size) -> Entry:
-    encoded = rle.encode(patch.whole(size_px).view(np.uint8))
-    return {"size": encoded["size"], "counts": encoded["counts"].decode()}
+    """From the patch alone: the library's encoder would read the whole image for each."""
+    width, height = size_px
+    columns, rows = np.nonzero(np.diff(patch.mask.T, prepend=False, append=False))
+    places, counts = np.unique((columns + patch.x) * height + rows + patch.y, return_counts=True)
+    # A run that reaches the bottom may go on at the top of the next column.
+    changes = places[(counts == 1) & (places < width * height)]
+    lengths = np.diff(changes, prepend=0, append=width * height).tolist()
+    encoded = rle.frPyObjects({"size": [height, width], "counts": lengths}, height, width)
+    return {"size": [height, width], "counts": encoded["counts"].decode()}

@@ -50,12 +50,6 @@ class Patch:
         height, width = self.mask.shape
         return slice(self.y, self.y + height), slice(self.x, self.x + width)
 
-    def whole(self, size_px: Size) -> Bools:
-        """In the order that COCO's library reads."""
-        mask = np.zeros(size_px[::-1], bool, order="F")
-        mask[self.slices] = self.mask
-        return mask
-
 
 @dataclass(frozen=True, slots=True)
 class Thing:
@@ -76,6 +70,7 @@ class Thing:
         if self.patch:
             return self.patch
         left, top, right, bottom = map(round, self.box)
+        left, top = max(min(left, right - 1), 0), max(min(top, bottom - 1), 0)
         return Patch(left, top, np.ones((max(bottom - top, 1), max(right - left, 1)), bool))
 
 

@@ -28,7 +28,7 @@ class Warp:
         self._sampler, self._sampling = CpuSampler(table), threading.Lock()
         # Which part of the source each block shows, so that an object costs only its own area.
         positions = table.positions.copy()
-        positions[self._unseen] = np.nan
+        np.copyto(positions.view(np.complex64)[..., 0], complex(np.nan, np.nan), where=self._unseen)
         self._least, self._most = _by_block(np.fmin, positions), _by_block(np.fmax, positions)
         self._reach = 2.0 ** (_by_block(np.maximum, table.levels * ~self._unseen) + 1)[..., None]
 

@@ -35,6 +35,7 @@ from ringsight.perception.parity import (
 from ringsight.perception.segmenter_model import read_segmenter
 from ringsight.views.camera import Camera
 from ringsight.views.label_planner import in_strides
+from ringsight.views.layout import Layout
 from ringsight.views.planner import Planner
 from ringsight_export.checkpoint import (
     find_checkpoint,
@@ -108,6 +109,7 @@ class _Chain:
     def __init__(self, job: ExportJob, scratch: Path) -> None:
         self._job, self._scratch = job, scratch
         self.report: list[str] = []
+        self._calibrated: Layout | None = None
         self._frames = _frames_of(job.images) if job.images else []
         if job.source.suffix.lower() == ".onnx":
             self.model = _read(job.source)
@@ -186,7 +188,7 @@ class _Chain:
                 f"INT8 is made from FP32, which {self._job.source} is not; give its source"
             )
         with needs_export_extra():
-            self.model, lines = to_int8(
+            self.model, self._calibrated, lines = to_int8(
                 self.model, self._job.size_px, how, partial(self._saved, precision="int8")
             )
         self.report += lines
@@ -204,8 +206,11 @@ class _Chain:
 
     def engine_file(self) -> bytes:
         model, size_px = self.model, next(self._sizes())
+        if calibrated := self._calibrated:  # what was checked is what flies
+            size_px = calibrated.size_px
         if not isinstance(model, Model):
-            model = replace(model, wraps=self._job.panorama or model.diet == "panoramas")
+            wraps = calibrated.wraps if calibrated else model.diet == "panoramas"
+            model = replace(model, wraps=self._job.panorama or wraps)
         plan, _, differences = build_checked(
             model, size_px, self._job.precision or "fp16", self._pictures(size_px)
         )

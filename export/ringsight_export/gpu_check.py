@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from statistics import median
@@ -17,7 +18,7 @@ from ringsight.capture.frame import Frame, PixelFormat
 from ringsight.compute.cpu_sampler import CpuSampler, fill_tensor
 from ringsight.compute.cuda_sampler import CudaSampler
 from ringsight.compute.cuda_support import capture
-from ringsight.compute.engine import Engine, load_cupy
+from ringsight.compute.engine import Engine, address_of, allocate, load_cupy
 from ringsight.errors import BackendError
 from ringsight.perception.backends import open_engine
 from ringsight.perception.checkpoints import load_model
@@ -35,6 +36,7 @@ from ringsight_export.checkpoint import load_checkpoint
 
 _FRAMES = 20
 _REPEATS = 100
+_COPIED_BYTES = 128 << 20
 _BATCH = 10
 _MOST_LEVELS_APART = 8  # OpenCV 4 rounds positions to 1/32 pixel, which shows at sharp edges
 _MEAN_LEVELS_APART = 1.0
@@ -63,6 +65,7 @@ def check_gpu(footage: Path, camera: CameraConfig, config: DetectorConfig) -> It
     for pixel_format in PixelFormat:
         frame = frame_as(frames[0].to_bgr(), pixel_format)
         yield _check_sampler(on_gpu.detector.table, frame, engine)
+    yield f"a plain copy on this GPU reads and writes {_copying_gb_per_s(engine):.0f} GB/s"
 
     confident = config.score_threshold + _CONFIDENT_BY
     found: list[bool] = []
@@ -125,7 +128,21 @@ def _check_sampler(table: SamplingTable, frame: Frame, engine: Engine) -> str:
     verdict = f"{apart.mean():.2f} grey levels from OpenCV on average, {apart.max():.1f} at most"
     if not (apart.mean() <= _MEAN_LEVELS_APART and apart.max() <= _MOST_LEVELS_APART):
         raise BackendError(f"the {frame.pixel_format.name} kernel is {verdict}; do not fly with it")
-    return f"sampling {frame.pixel_format.name}: {kernel_ms:.3f} ms, {verdict}"
+    # At most: a view may leave part of the frame unread.
+    moved = sum(one.nbytes for one in (*frame.planes, table.positions, table.levels))
+    moved += expected.size * engine.input.dtype.itemsize
+    speed = f"{kernel_ms:.3f} ms, up to {moved / kernel_ms / 1e6:.0f} GB/s"
+    return f"sampling {frame.pixel_format.name}: {speed}, {verdict}"
+
+
+def _copying_gb_per_s(engine: Engine) -> float:
+    """What the card's memory can do, on more bytes than its cache holds."""
+    runtime = load_cupy().cuda.runtime
+    buffers = [allocate("cuda", (_COPIED_BYTES,), np.uint8) for _ in range(2)]
+    to, source = map(address_of, buffers)
+    kind, stream = runtime.memcpyDeviceToDevice, engine.stream.ptr
+    copy = partial(runtime.memcpyAsync, to, source, _COPIED_BYTES, kind, stream)
+    return 2 * _COPIED_BYTES / _gpu_ms(copy, engine) / 1e6
 
 
 def _refound(wanted: Detections, offered: Detections, least_score: float) -> list[bool]:

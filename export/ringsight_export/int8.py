@@ -16,7 +16,7 @@ from ringsight.perception.model import Model
 from ringsight.perception.parity import AnyModel, Precision
 from ringsight.perception.segmenter_model import SegmenterModel
 from ringsight.service import segmenting
-from ringsight.service.config import DetectorConfig
+from ringsight.service.config import Config, DetectorConfig
 from ringsight.service.detecting import input_size
 from ringsight.views.blank import BlankCheck
 from ringsight.views.label_planner import in_strides
@@ -27,15 +27,16 @@ from ringsight.views.table import build_table
 from ringsight_export.quantize import quantized
 
 _MOST_FRAMES, _FEWEST_FRAMES = 64, 8
-_MOST_LOSS = {"mask mAP50": 1.5, "mIoU": 1.0}
+_MOST_LOSS = {"mask mAP50": 1.5, "box mAP50": 1.5, "mIoU": 1.0}
 
 
 @dataclass(frozen=True)
 class Calibration:
     footage: Path
     rig: Rig
-    # A model file's mask mAP50 or mIoU on labelled images, if there are any.
-    score: Callable[[Path, Precision], float] | None = None
+    config: Config = Config()  # noqa: RUF009 (immutable)
+    # A model file's measure and score on labelled images, if there are any.
+    score: Callable[[Path, Precision], tuple[str, float]] | None = None
 
 
 def to_int8(
@@ -43,11 +44,13 @@ def to_int8(
     size_px: Size | None,
     how: Calibration,
     save: Callable[[onnx.ModelProto], AnyModel],
-) -> tuple[AnyModel, list[str]]:
-    """The new model, and a report. Without labels, every other frame is kept for the check."""
+) -> tuple[AnyModel, Layout, list[str]]:
+    """The new model, its views, and a report. Without labels, half of the frames check it."""
     from ringsight_export.int8_check import DetectorCheck, SegmenterCheck
 
-    pictures, wraps = _pictures(model, size_px, how)
+    section = how.config.detector if isinstance(model, Model) else how.config.segmenter
+    pictures, layout = _pictures(model, size_px or section.input_size, how)
+    wraps = layout.wraps
     seen, unseen = (pictures, pictures[::4]) if how.score else (pictures[::2], pictures[1::2])
     int8 = save(quantized(onnx.load(model.path), seen))
     check: DetectorCheck | SegmenterCheck
@@ -60,11 +63,10 @@ def to_int8(
             "mIoU",
             SegmenterCheck(replace(model, wraps=wraps), replace(int8, wraps=wraps), unseen),
         )
-    before, after = (
-        (how.score(model.path, "fp32"), how.score(int8.path, "fp16"))
-        if how.score
-        else check.scores()
-    )
+    if how.score:
+        (measure, before), (_, after) = how.score(model.path, "fp32"), how.score(int8.path, "fp16")
+    else:
+        before, after = check.scores()
     truth = "the labels" if how.score else "the FP32 model's view in a mirror"
     change = f"{measure} goes from {before:.1f} to {after:.1f}, against {truth}"
     if not before - after <= _MOST_LOSS[measure]:
@@ -73,7 +75,7 @@ def to_int8(
             "on more varied footage like that of flight, or use fp16"
         )
     where = f"{len(seen)} frames at {pictures[0].shape[1]}x{pictures[0].shape[0]}"
-    return int8, [f"FP32 -> INT8 on {where}: {change}", check.agreement()]
+    return int8, layout, [f"FP32 -> INT8 on {where}: {change}", check.agreement()]
 
 
 def spread_frames(path: Path, most: int) -> Iterator[Frame]:
@@ -86,13 +88,15 @@ def spread_frames(path: Path, most: int) -> Iterator[Frame]:
     yield from islice(footage, 0, None, -(-count // most))
 
 
-def _pictures(model: AnyModel, size_px: Size | None, how: Calibration) -> tuple[list[Image], bool]:
-    """As the network will get them; and whether their edges are joined."""
+def _pictures(
+    model: AnyModel, size_px: Size | None, how: Calibration
+) -> tuple[list[Image], Layout]:
+    """As the network will get them."""
     pictures, planner, layout = list[Image](), None, None
     for frame in spread_frames(how.footage, _MOST_FRAMES):
         if (current := how.rig.planner_for(frame)) is not planner:
             stills = bool(frame.file_name) and how.rig.lens is None  # their sizes may vary
-            planner, layout = current, _layout(model, size_px, current, how.rig, layout, stills)
+            planner, layout = current, _layout(model, size_px, current, how, layout, stills)
             sampler, blank_check = CpuSampler(build_table(layout)), BlankCheck(planner.camera)
         if not (frame.damaged or blank_check.is_blank(frame)):
             pictures.append(sampler.unfold(frame))
@@ -101,14 +105,14 @@ def _pictures(model: AnyModel, size_px: Size | None, how: Calibration) -> tuple[
             f"{how.footage} has under {_FEWEST_FRAMES} different frames that are not blank; INT8 "
             "needs footage like that of flight"
         )
-    return pictures, layout.wraps
+    return pictures, layout
 
 
 def _layout(
     model: AnyModel,
     size_px: Size | None,
     planner: Planner,
-    rig: Rig,
+    how: Calibration,
     last: Layout | None,
     stills: bool,
 ) -> Layout:
@@ -119,5 +123,6 @@ def _layout(
         )
     if stills:
         size_px = size_px or model.fixed_size or in_strides(model.nominal_size)
-    wanted = segmenting.choose_input(model, planner.camera, rig.views, size_px)
-    return segmenting.lay_out_views(model, planner.camera, wanted, rig.views)
+    views = how.config.segmenter.views or how.rig.views
+    wanted = segmenting.choose_input(model, planner.camera, views, size_px)
+    return segmenting.lay_out_views(model, planner.camera, wanted, views)

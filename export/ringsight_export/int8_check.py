@@ -30,7 +30,7 @@ from ringsight_training.segmenter.scores import confusion, iou_by_class
 _SURE, _REPORTED = 0.4, Filters().score_threshold
 _SMALL_PX = 32
 _FEWEST_OBJECTS = 20
-_LEAST_SHARE = 0.005  # a rarer class's IoU is mostly chance
+_FEWEST_PIXELS = 5000  # a rarer class's IoU is mostly chance
 
 
 class DetectorCheck:
@@ -60,7 +60,7 @@ class DetectorCheck:
         return replace(thing, box=(width - right, top, width - left, bottom), patch=turned)
 
     def scores(self) -> tuple[float, float]:
-        """Mask mAP50 before and after. Classes count by their objects, as rare ones are noise."""
+        """Mask mAP50 before and after. A class of few objects is mostly noise, and counts less."""
         if (count := sum(map(len, self._truth))) < _FEWEST_OBJECTS:
             raise ModelError(
                 f"the model finds only {count} objects in these images, too few to calibrate and "
@@ -72,7 +72,8 @@ class DetectorCheck:
             for truth, things in zip(self._truth, found, strict=True):
                 notes.add(self._size_px, truth, things)
             rows = scores_of(notes, _REPORTED)["by_class"].values()
-            means.append(sum(row["mask_map50"] * row["objects"] for row in rows) / count)
+            weights = [min(row["objects"], _FEWEST_OBJECTS) for row in rows]
+            means.append(float(np.average([row["mask_map50"] for row in rows], weights=weights)))
         return means[0], means[1]
 
     def agreement(self) -> str:
@@ -116,6 +117,7 @@ class SegmenterCheck:
             fastest_on_cpu(full, size_px, "fp32"),
             fastest_on_cpu(int8, size_px, "fp16"),
         )
+        self._labels = full.labels
         self._counts = np.zeros((3, count, count + 1), np.int64)
         for picture in pictures:
             outputs = outputs_for(engines[0], [picture[:, ::-1].copy(), picture])
@@ -129,7 +131,7 @@ class SegmenterCheck:
 
     def scores(self) -> tuple[float, float]:
         """mIoU before and after."""
-        common = self._counts[0].sum(axis=1) > _LEAST_SHARE * self._counts[0].sum()
+        common = self._counts[0].sum(axis=1) >= _FEWEST_PIXELS
         if common.sum() < 2:
             raise ModelError(
                 "the model sees only one class in these images, too few to calibrate and check "
@@ -139,4 +141,7 @@ class SegmenterCheck:
         return before, after
 
     def agreement(self) -> str:
-        return f"INT8 keeps {self._counts[2].trace() / self._counts[2].sum():.1%} of the labels"
+        seen = self._counts[2].sum(axis=1) >= _FEWEST_PIXELS
+        each = zip(self._labels, iou_by_class(self._counts[2]), seen, strict=True)
+        told = (f"{name} {f'{iou:.2f}' if is_seen else 'unseen'}" for name, iou, is_seen in each)
+        return f"The IoU of INT8's labels with FP32's: {', '.join(told)}"

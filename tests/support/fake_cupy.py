@@ -161,6 +161,7 @@ cuda = SimpleNamespace(
         memsetAsync=_memset,
         memcpyHostToDevice=1,
         memcpyDeviceToHost=2,
+        memcpyDeviceToDevice=3,
         streamCaptureModeThreadLocal=1,
     ),
 )

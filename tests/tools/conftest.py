@@ -1,9 +1,11 @@
+import logging
 from pathlib import Path
 
 import pytest
 import torch
 
 from benchmarks.data import WEIGHTS
+from ringsight.cli.main import main
 from ringsight_export.checkpoint import load_checkpoint
 
 
@@ -25,3 +27,19 @@ def one_thread():
     torch.set_num_threads(1)
     yield
     torch.set_num_threads(before)
+
+
+@pytest.fixture
+def cli(capsys):
+    """The command line in this process, which spares its imports. Gives what it printed."""
+    logger = logging.getLogger("ringsight")
+    before = logger.handlers, logger.propagate
+
+    def run(*arguments, fails=False):
+        status = main(list(map(str, arguments)))
+        printed = capsys.readouterr()
+        assert bool(status) == fails, printed.err
+        return printed.err if fails else printed.out + printed.err
+
+    yield run
+    logger.handlers, logger.propagate = before

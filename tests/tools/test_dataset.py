@@ -12,7 +12,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from benchmarks.polygons import round_trip_ious
 from ringsight import load_lens
-from ringsight.cli.main import main
 from ringsight.geometry.outlines import rasterize
 from ringsight_training.dataset.coco import read_coco, run_lengths
 from ringsight_training.dataset.polygons import parts_of, polygon_of
@@ -26,17 +25,6 @@ SIZE = 400, 300
 BOXES = {"red": (60, 50, 70, 50), "blue": (250, 170, 60, 80)}
 COLORS = {"red": RED, "blue": BLUE}
 NAMES = "a-1", "a-2", "b-1", "b-2", "c-1"
-
-
-@pytest.fixture
-def cli(capsys):
-    def run(*arguments, fails=False):
-        status = main(list(map(str, arguments)))
-        printed = capsys.readouterr()
-        assert bool(status) == fails, printed.err
-        return printed.err if fails else printed.out + printed.err
-
-    return run
 
 
 def photo(seed=0):
@@ -266,17 +254,19 @@ def test_a_wire_of_one_pixel_stays_whole_though_the_image_shrinks(tmp_path, cli)
 @pytest.mark.parametrize(
     ("names", "videos"),
     [
-        ("DJI_0005-0019 DJI_0005-0078 DJI-00760-00001", 2),
-        ("0000001_02999_d_0000005 0000001_07999_d_0000012 0000002_00005_d_0000014", 2),
-        ("seq1/Images/000000 seq1/Images/000100 seq2/Images/000000", 2),
-        ("cat_jpg.rf.0a1 cat_jpg.rf.9f3 dog_jpg.rf.77b", 2),
-        ("0001TP_006690 0001TP_006720 0006R0_f00930 0006R0_f00960", 2),
-        ("IMG_0001 IMG_0002 000000006818", 3),
-        ("frame1 frame2 frame_0003", 1),
+        ("DJI_0005-0019,DJI_0005-0078,DJI-00760-00001", 2),
+        ("0000001_02999_d_0000005,0000001_07999_d_0000012,0000002_00005_d_0000014", 2),
+        ("seq1/Images/000000,seq1/Images/000100,seq2/Images/000000", 2),
+        ("cat_jpg.rf.0a1,cat_jpg.rf.9f3,dog_jpg.rf.77b", 2),
+        ("0001TP_006690,0001TP_006720,0006R0_f00930,0006R0_f00960", 2),
+        ("flight (1),flight (2),a.mp4_t-1.5,a.mp4_t-2.5", 2),
+        ("test_flight1/0001,test_flight1/0002,test_flight2/0001", 2),
+        ("IMG_0001,IMG_0002,000000006818", 3),
+        ("frame1,frame2,frame_0003", 1),
     ],
 )
 def test_a_video_lies_on_one_side(names, videos, tmp_path):
-    items = with_videos([Item(image=tmp_path / f"{name}.jpg") for name in names.split()], False)
+    items = with_videos([[Item(image=tmp_path / f"{n}.jpg") for n in names.split(",")]], False)
     assert len({item.name for item in items}) == len(items)
     sides = {(item.video or item.origin, item.split) for item in divided(items, Splitting(0.4))}
     assert len(sides) == videos
@@ -288,8 +278,57 @@ def test_a_sources_own_split_is_mended(tmp_path):
     items = [
         Item(image=tmp_path / side / f"{name}.jpg", split=side) for name, side in places.items()
     ]
-    sides = {item.name: item.split for item in divided(with_videos(items, False), Splitting())}
+    sides = {item.name: item.split for item in divided(with_videos([items], False), Splitting())}
     assert sides == places | {"a-3": "train"}
+
+
+@pytest.mark.parametrize("name", ["{:04d}", "frame_{:04d}"])
+def test_two_sources_of_numbered_frames_are_two_videos(name, tmp_path):
+    sources = [
+        [Item(image=tmp_path / one / f"{name.format(n)}.jpg") for n in range(5)] for one in "ab"
+    ]
+    sides = {(item.video, item.split) for item in divided(with_videos(sources, False), Splitting())}
+    assert sides == {("a", "train"), ("b", "val")}
+
+
+@pytest.mark.parametrize("place", ["{}/park/{}/image/0.png", "images/{}/{}.jpg"])
+def test_numbers_that_begin_anew_in_each_split_keep_it(place, tmp_path):
+    items = [
+        Item(image=tmp_path / place.format(side, number), split=side)
+        for side in ("train", "val", "test")
+        for number in range(3)
+    ]
+    sides = {item.image: item.split for item in divided(with_videos([items], False), Splitting())}
+    assert sides == {item.image: item.split for item in items}
+
+
+def test_class_lists_that_differ_are_refused_and_typing_errors_named(tmp_path, cli):
+    for name in "ab":
+        write_source(tmp_path / "in" / name, "yolo")
+    command = "dataset", "fisheye", tmp_path / "in", "-o", tmp_path / "out"
+    assert "no class 'blu'; use blue" in cli(*command, "--keep", "car,blu", fails=True)
+    (tmp_path / "in/b/classes.txt").write_text("blue\nred\n")
+    assert "differ" in cli(*command, fails=True)
+
+
+def test_a_written_set_keeps_its_lens_videos_and_masks(tmp_path, cli):
+    first, second = tmp_path / "first", tmp_path / "second"
+    cli("dataset", "fisheye", write_source(tmp_path / "in", "masks"), "-o", first, "--size", 128)
+    cli(
+        "dataset",
+        "fisheye",
+        first / "data.yaml",
+        "-o",
+        second,
+        "--views",
+        "auto",
+        "--size",
+        128,
+        "--val",
+        "a",
+    )
+    assert {path.name[0] for path in second.glob("masks/val/*")} == {"a"}
+    assert len(list(second.glob("masks/*/*"))) == len(list(first.glob("images/*/*")))
 
 
 def test_videos_give_frames_that_are_not_yet_labelled(tmp_path, cli):
@@ -315,6 +354,12 @@ def test_videos_give_frames_that_are_not_yet_labelled(tmp_path, cli):
         "x-000000_f300.jpg",
     ]
     assert not (out / "labels").exists()
+    (tmp_path / "both").mkdir()
+    for video in videos:
+        shutil.copy(video, tmp_path / "both")
+    command = "dataset", "fisheye", tmp_path / "both", "-o", tmp_path / "again", "--size", 64
+    cli(*command)
+    assert "finished already" in cli(*command)
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from ringsight_training.teacher.windows import windows_for
 from tests.support.color_model import RED
 from tests.support.color_segmenter import write_color_segmenter
 from tests.support.processes import command
-from tests.tools.test_dataset import cli, iou, labelled, painted  # noqa: F401
+from tests.tools.test_dataset import iou, labelled, painted
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -48,7 +48,7 @@ def discs(folder, count):
     return folder
 
 
-def test_a_stopped_run_goes_on_and_is_marked_as_a_models(tmp_path, cli):  # noqa: F811
+def test_a_stopped_run_goes_on_and_is_marked_as_a_models(tmp_path, cli):
     out = tmp_path / "out"
     arguments = "dataset", "label", discs(tmp_path / "in", 3), "-o", out
     with subprocess.Popen(command(*arguments)) as process:
@@ -72,7 +72,7 @@ def test_a_stopped_run_goes_on_and_is_marked_as_a_models(tmp_path, cli):  # noqa
         assert info["description"] == f"Model-labelled by {DEFAULT_TEACHER}"
 
 
-def test_masks_on_a_fisheye_come_back_from_perspective_views(tmp_path, cli):  # noqa: F811
+def test_masks_on_a_fisheye_come_back_from_perspective_views(tmp_path, cli):
     warp = "--focal", 100, "--size", 512, "--variants", 0
     cli("dataset", "fisheye", discs(tmp_path / "in", 1), "-o", tmp_path / "warped", *warp)
     cli("dataset", "label", tmp_path / "warped", "-o", tmp_path / "out")
@@ -80,7 +80,7 @@ def test_masks_on_a_fisheye_come_back_from_perspective_views(tmp_path, cli):  # 
     assert iou(np.any([mask for *_, mask in objects], axis=0), painted(picture, "red")) > 0.92
 
 
-def test_a_poor_mask_is_counted_and_kept_from_training(tmp_path, cli):  # noqa: F811
+def test_a_poor_mask_is_counted_and_kept_from_training(tmp_path, cli):
     out = tmp_path / "out"
     told = cli("dataset", "label", discs(tmp_path / "in", 1), "-o", out, "--least-quality", 1)
     assert "0 objects, 2 poor masks dropped" in told
@@ -88,7 +88,7 @@ def test_a_poor_mask_is_counted_and_kept_from_training(tmp_path, cli):  # noqa: 
     assert [one["iscrowd"] for _, one, _ in next(labelled(out))[2]] == [1, 1]
 
 
-def test_footage_is_labelled_from_detrs_boxes(data, tmp_path, cli):  # noqa: F811
+def test_footage_is_labelled_from_detrs_boxes(data, tmp_path, cli):
     truth = COCO(str(data / "coco_val50/instances_val2017.json"))
     (tmp_path / "in").mkdir()
     shutil.copy(data / "coco_val50/images/000000041888.jpg", tmp_path / "in")
@@ -99,7 +99,7 @@ def test_footage_is_labelled_from_detrs_boxes(data, tmp_path, cli):  # noqa: F81
     assert all(max(iou(bird, mask) for *_, mask in objects) > 0.6 for bird in birds)
 
 
-def test_tiles_find_what_is_too_small_for_the_whole_frame(color_model, tmp_path, cli):  # noqa: F811
+def test_tiles_find_what_is_too_small_for_the_whole_frame(color_model, tmp_path, cli):
     picture = cv2.resize(np.random.default_rng(0).integers(80, 140, (4, 40), np.uint8), (3000, 300))
     picture = cv2.merge([picture] * 3)
     cv2.circle(picture, (500, 150), 8, RED, -1)  # where two tiles overlap
@@ -120,7 +120,7 @@ def test_tiles_find_what_is_too_small_for_the_whole_frame(color_model, tmp_path,
     assert np.abs(np.add(entry["bbox"][:2], np.divide(entry["bbox"][2:], 2)) - (500, 150)).max() < 3
 
 
-def test_a_segmenters_vote_names_sams_own_masks(tmp_path, cli):  # noqa: F811
+def test_a_segmenters_vote_names_sams_own_masks(tmp_path, cli):
     source, model = discs(tmp_path / "in", 1), write_color_segmenter(tmp_path / "colors.onnx")
     (source / "0.txt").write_text("0 0.9 0.9 0.1 0.1")
     (source / "classes.txt").write_text("corner")

@@ -95,17 +95,19 @@ def camera_for(options: argparse.Namespace, recorded: CameraConfig | None = None
 def source_from(options: argparse.Namespace) -> Source:
     from ringsight.perception.model_file import check_input_size
     from ringsight.service.assembly import build_rig
-    from ringsight.service.config import DetectorConfig, overridden
+    from ringsight.service.config import overridden
     from ringsight.views.label_planner import STRIDE
     from ringsight_training.segmenter.source import Source
 
-    if size_px := overridden(DetectorConfig(), {"input_size": options.input_size}).input_size:
+    given = {"input_size": options.input_size, "views": options.views}
+    segmenter = overridden(config_from(options).segmenter, given)
+    if size_px := segmenter.input_size:
         check_input_size(size_px, STRIDE)
     return Source(
         folder=options.data,
         class_file=options.classes,
         ignore=options.ignore,
-        rig=build_rig(camera_for(options)),
+        rig=build_rig(overridden(camera_for(options), {"views": segmenter.views})),
         size_px=size_px,
     )
 

@@ -213,6 +213,10 @@ def _prepare_warp(options: argparse.Namespace, data: DataSet) -> tuple[About, Ma
     input_px = None if camera.views == "raw" else input_px or (options.side_px, options.side_px)
     if input_px:
         check_input_size(input_px, stride=32)
+    if unknown := set(options.thin) - set(data.map_names):
+        raise ConfigError(
+            f"no class mask has {min(unknown)!r}; objects are kept unbroken without --thin"
+        )
     focals = [focal for some in options.focal or [[150.0, 300.0]] for focal in some]
     how = Warping(
         focals_px=() if are_frames else list(dict.fromkeys(focals)),

@@ -22,6 +22,7 @@ _COLUMNS = {
 
 
 def report(options: argparse.Namespace) -> dict[str, Any]:
+    from ringsight.perception.checkpoints import load_model
     from ringsight.service.assembly import build_rig
     from ringsight.service.config import overridden
     from ringsight_training.dataset.reading import check, read_sources
@@ -35,12 +36,11 @@ def report(options: argparse.Namespace) -> dict[str, Any]:
     )
     with TemporaryDirectory(prefix="ringsight-") as scratch:
         reading = reading_from(options, Path(scratch))
+        reading = replace(reading, model_names=load_model(options.model).labels)
         data = read_sources([options.data], reading)
-    split, items = scoring_split(data.items, options.split)
-    if unlabelled := [item for item in items if not item.things]:
-        raise DataError(
-            f"{unlabelled[0].image.name} has no labels; make them with ringsight dataset label"
-        )
+    if not (labelled := [item for item in data.items if item.things]):
+        raise DataError(f"{options.data} has no labels; make them with ringsight dataset label")
+    split, items = scoring_split(labelled, options.split)
     check(replace(data, items=items))
     rig = build_rig(camera_for(options, data.camera))
     notes = Notes(data.names, rig.lens)

@@ -1,8 +1,10 @@
 """Convert a checkpoint to ONNX and a TensorRT engine, checking each step against the last."""
 
 import argparse
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from ringsight.cli import evaluate
 from ringsight.cli.data_options import (
@@ -13,6 +15,9 @@ from ringsight.cli.data_options import (
 )
 from ringsight.cli.options import add_camera_options, add_config_choice, add_input_size
 from ringsight.errors import ConfigError
+
+_MEASURES = {"miou": "mIoU", "mask_map50": "mask mAP50", "box_map50": "box mAP50"}
+_CAMERA = ("config", "lens", "mount", "mirrored", "field_deg", "mask", "views")
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -37,20 +42,35 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add_camera_options(parser)
 
 
-def _score(options: argparse.Namespace, model: Path, precision: str) -> float:
+def _score(options: argparse.Namespace, model: Path, precision: str) -> tuple[str, float]:
     """As `ringsight evaluate` would."""
     evaluate.add_options(parser := argparse.ArgumentParser())
-    given = vars(options) | {"model": model, "backend": "cpu", "precision": precision}
-    report = evaluate.scored(argparse.Namespace(**vars(parser.parse_args(["", ""])) | given))
-    score: float = report.get("miou") or report.get("mask_map50") or report.get("box_map50") or 0
-    if not score and precision == "fp32":
+    with TemporaryDirectory() as scratch:
+        given = {
+            "model": model,
+            "backend": "cpu",
+            "precision": precision,
+            "worst": Path(scratch, "a.jpg"),
+        }
+        defaults = vars(parser.parse_args(["", ""]))
+        report = evaluate.scored(argparse.Namespace(**defaults | vars(options) | given))
+    key = next(key for key in _MEASURES if report.get(key) is not None)
+    if not report[key] and precision == "fp32":
         raise ConfigError(f"the model scores nothing on {options.data}; give labels of its classes")
-    return score
+    return _MEASURES[key], report[key]
+
+
+def _refuse(options: argparse.Namespace, names: Iterable[str], needed: str) -> None:
+    for name in names:
+        if getattr(options, name):
+            raise ConfigError(
+                f"--{name.replace('_', '-')} has no effect; add {needed}, or leave it out"
+            )
 
 
 def run(options: argparse.Namespace) -> None:
     from ringsight.service.assembly import build_rig
-    from ringsight.service.config import overridden
+    from ringsight.service.config import DetectorConfig, overridden
     from ringsight_export.export import ExportJob, export
     from ringsight_export.int8 import Calibration
 
@@ -59,20 +79,20 @@ def run(options: argparse.Namespace) -> None:
         if not options.images:
             raise ConfigError("INT8 is calibrated on your footage; give it with --images")
         score = partial(_score, options) if options.data else None
-        calibration = Calibration(options.images, build_rig(camera_for(options)), score)
-    elif options.data or options.lens or options.config:
-        raise ConfigError(
-            "only INT8 depends on a camera or labels; add --precision int8, or leave them out"
+        calibration = Calibration(
+            options.images, build_rig(camera_for(options)), config_from(options), score
         )
+    else:
+        _refuse(options, ["data", *_CAMERA], "--precision int8")
+    if not options.data:
+        _refuse(options, ["classes", "ignore", "keep", "merge"], "--data")
     job = ExportJob(
         source=options.checkpoint,
         output=options.output,
         precision=None if calibration else options.precision,
         int8=calibration,
         engine=options.engine,
-        size_px=overridden(
-            config_from(options).detector, {"input_size": options.input_size}
-        ).input_size,
+        size_px=overridden(DetectorConfig(), {"input_size": options.input_size}).input_size,
         images=options.images,
         panorama=options.panorama,
     )

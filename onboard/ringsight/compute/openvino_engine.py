@@ -3,6 +3,7 @@
 import os
 import platform
 import sys
+import threading
 from functools import cache
 from importlib.util import find_spec
 from typing import Any
@@ -14,6 +15,8 @@ from ringsight.arrays import Size
 from ringsight.compute.engine import Device
 from ringsight.compute.graph_edits import Nodes, is_quantized, set_nodes
 from ringsight.errors import ModelError, first_line
+
+_LOADING = threading.Lock()
 
 
 def has_openvino() -> bool:
@@ -59,8 +62,12 @@ class OpenVinoEngine:
         self, graph: onnx.ModelProto, size_px: Size, label: str, *, bfloat16: bool
     ) -> None:
         """`bfloat16` is for the layers that are not quantised."""
-        openvino, core = _load()
-        precision = "INT8" if is_quantized(graph) else "BF16" if bfloat16 else "FP32"
+        try:
+            with _LOADING:
+                openvino, core = _load()
+        except (ImportError, OSError) as error:
+            raise ModelError(f"OpenVINO does not load ({first_line(error)})") from None
+        precision = "INT8 and " * is_quantized(graph) + ("BF16" if bfloat16 else "FP32")
         self.name = f"OpenVINO {openvino.__version__.split('-')[0]} on the CPU in {precision}"
         settings = {
             "INFERENCE_PRECISION_HINT": "bf16" if bfloat16 else "f32",

@@ -65,21 +65,17 @@ def _ways(
     graph = model.graph()
     int8 = is_quantized(graph)
     bfloat16 = cpu_has_bfloat16() and (precision != "fp32" if int8 else precision == "bf16")
-    if has_openvino() and (int8 or bfloat16) and not is_half(graph):
+    if usable := has_openvino() and (int8 or bfloat16) and not is_half(graph):
         faster = partial(OpenVinoEngine, size_px=size_px, label=model.shown_as, bfloat16=bfloat16)
         split = _split(model, graph, None)
         yield (
             "int8" if int8 else "bf16",
             partial(SparseEngine, split, faster) if split else partial(faster, graph),
         )
-    if int8:
-        _log.warning(
-            "on a CPU, INT8 is slow unless OpenVINO runs it (x86, with the extra openvino)"
-        )
-    elif precision == "bf16":
-        _log.warning(
-            "running in FP32, as BF16 needs the extra openvino and a CPU with AVX-512 BF16"
-        )
+    if int8 or precision == "bf16":
+        needs = "an x86 CPU" if int8 else "a CPU with AVX-512 BF16"
+        why = "it was passed over" if usable else f"it needs the extra openvino, and {needs}"
+        _log.warning("this is far slower without OpenVINO: %s", why)
 
     def exact(trunk: onnx.ModelProto) -> Engine:
         return OrtEngine(trunk.SerializeToString(), size_px, "cpu", model.free_dims)

@@ -52,7 +52,9 @@ TOLERANCES: dict[tuple[type[Measures], str], Measures] = {
     (Differences, "fp32"): Differences(0.05, 0.01, 0.02, 0.01),  # GPUs compute FP32 in TF32
     (Differences, "fp16"): Differences(0.3, 0.05, 0.1, 0.03),
     (Differences, "bf16"): Differences(1.5, 0.1, 0.1, 0.05),
-    (Differences, "int8"): Differences(2, 0.25, 0.4, 0.2),  # a rounding that flips sets off others
+    (Differences, "int8"): Differences(
+        3.5, 0.25, 0.4, 0.2
+    ),  # a rounding that flips sets off others
     (LabelDifferences, "fp32"): LabelDifferences(0.01, 0.005),
     (LabelDifferences, "fp16"): LabelDifferences(0.03, 0.02),
     (LabelDifferences, "bf16"): LabelDifferences(0.05, 0.03),

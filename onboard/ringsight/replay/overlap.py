@@ -1,4 +1,4 @@
-"""Lets decoding, the networks and the outputs of a replay work at the same time."""
+"""Lets decoding, the networks and the video of a replay work at the same time."""
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor

@@ -57,7 +57,7 @@ def rerun(job: ReplayJob, on_progress: Callable[[int, int | None], None]) -> Sum
         analysers = [one.start(rig, first, sizes_vary=sizes_vary) for one in analyses]
         send = _sending(stack, publisher, name, lens_hash(camera), analyses, analysers)
         write = _writing(stack, job, footage.frames_per_s)
-        frames, later = stack.enter_context(ahead(frames)), stack.enter_context(behind())
+        frames = stack.enter_context(ahead(frames))
 
         started_ns = time.monotonic_ns()
         for index, frame in enumerate(itertools.chain([first], frames)):
@@ -68,7 +68,7 @@ def rerun(job: ReplayJob, on_progress: Callable[[int, int | None], None]) -> Sum
                 results.append(analyser.analyse(name, index, frame))
                 results[-1].media_ns, results[-1].header.captured_ns = frame.captured_ns, taken_ns
                 send(analysis, analyser, frame, results[-1])
-            later(partial(write, frame, results, [analyser.layout for analyser in analysers]))
+            write(frame, results, [analyser.layout for analyser in analysers])
             summary.count(results)
             on_progress(index + 1, footage.frame_count)
         summary.seconds = (time.monotonic_ns() - started_ns) / 1e9
@@ -110,14 +110,18 @@ def _sending(
 def _writing(stack: ExitStack, job: ReplayJob, frames_per_s: float) -> Sink:
     lines, video = job.open_files(stack)
     writer = stack.enter_context(closing(VideoWriter(video, frames_per_s))) if video else None
-    overlay = Overlay()
+    overlay, later = Overlay(), stack.enter_context(behind())
+
+    def draw(frame: Frame, results: Sequence[ResultMessage], layouts: Sequence[Layout]) -> None:
+        assert writer
+        writer.write(overlay.draw(frame, results, layouts), frame.captured_ns)
 
     def write(frame: Frame, results: Sequence[ResultMessage], layouts: Sequence[Layout]) -> None:
-        if lines:
+        if lines:  # here, where Ctrl-C can end a wait for a full pipe
             named = {"file": frame.file_name} if frame.file_name else {}
             fields = frame_json(results)
             write_line(lines, named | fields | {"detections": fields.get("detections", [])})
         if writer:
-            writer.write(overlay.draw(frame, results, layouts), frame.captured_ns)
+            later(partial(draw, frame, results, layouts))
 
     return write

@@ -8,14 +8,25 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 from faster_coco_eval.core import mask as rle
 
 from ringsight.arrays import Floats, Size
+from ringsight.capture.images import read_image
 from ringsight.errors import first_line
 from ringsight.files import require_file
 from ringsight.service.config import CameraConfig
-from ringsight_training.dataset.things import Box, DataSet, Item, Patch, Thing, clipped, speck
+from ringsight_training.dataset.things import (
+    Box,
+    ClassMap,
+    DataSet,
+    Item,
+    Patch,
+    Thing,
+    clipped,
+    speck,
+)
 from ringsight_training.errors import DataError
 from ringsight_training.segmenter.folders import split_named
 
@@ -23,6 +34,7 @@ FORMAT_KEY, FORMAT_VERSION = "ringsight_dataset", 1
 LENS_FILE = "lens.yaml"
 _MOST_BYTES = 2 << 30
 _OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_", "image_info_", ".")
+_MARK = re.compile('"(file_name|image_id)"')
 _FAULTS = (KeyError, TypeError, ValueError, AttributeError, OverflowError)
 Entry = dict[str, Any]
 
@@ -34,7 +46,7 @@ def coco_files(folder: Path) -> list[Path]:
         path
         for path in paths
         if not path.name.startswith(_OTHER_TASKS)
-        and (path.name.startswith("instances") or '"annotations"' in _text_of(path))
+        and (path.name.startswith("instances") or _MARK.search(_text_of(path)))
     ]
 
 
@@ -57,6 +69,10 @@ def read_coco(path: Path) -> DataSet:
             f"{path} is not in COCO's form ({_fault(error)}); give images with id and file_name, "
             "categories with id and name, and annotations"
         ) from None
+
+
+def _class_map(path: Path, names: list[str]) -> ClassMap:
+    return ClassMap(names, read_image(path, cv2.IMREAD_GRAYSCALE))
 
 
 def _fault(error: Exception) -> str:
@@ -84,21 +100,25 @@ class _CocoFile:
         path = self._path
         split = split_named([path.stem, path.parent.name])
         part, root = path.stem.split("_")[-1], path.parent / ".."
-        folders = [path.parent / name for name in (".", "images", part)]
+        folders = [path.parent / name for name in (".", "images", part, f"images/{part}")]
         folders += [root / name for name in (f"images/{part}", part, "images", ".")]
-        items = []
+        items, map_names = [], self._ours.get("mask_classes", ())
         for image in self._images:
             name = image["file_name"].replace("\\", "/")
             places = (folder / one for one in (name, Path(name).name) for folder in folders)
             if not (found := next((place for place in places if place.is_file()), None)):
                 raise DataError(f"{path} names the image {name}, which is not there; add it")
-            video = image.get("video", image.get("video_id"))
+            video = image.get("video") if self._ours else image.get("video_id")
+            if video is not None and not self._ours:  # ids often begin anew in each file
+                video = f"{path.stem}/{video}"
+            mask = root / "masks" / split / f"{found.stem}.png"
             items.append(
                 Item(
                     image=found.parent.resolve() / found.name,
                     things=partial(self._things, image) if image.get("labelled", True) else None,
                     split=split,
-                    video=None if video is None else str(video),
+                    video=video,
+                    class_map=partial(_class_map, mask, map_names) if map_names else None,
                     origin=image.get("origin", "") if self._ours else "",
                 )
             )
@@ -106,7 +126,9 @@ class _CocoFile:
         if "camera" in self._ours:
             camera = CameraConfig(**self._ours["camera"], lens=path.parent / ".." / LENS_FILE)
         names = list(dict.fromkeys(self._names.values()))
-        return DataSet(names, items, camera=camera, labelled_by=self._ours.get("labelled_by", ""))
+        return DataSet(
+            names, items, map_names, camera, labelled_by=self._ours.get("labelled_by", "")
+        )
 
     def _error(self, number: int, fault: str) -> DataError:
         text = _text_of(self._path)
@@ -141,7 +163,8 @@ def _thing(label: str, entry: Entry, size_px: Size) -> Thing:
     box = patch.box if patch and not entry.get("bbox") else _box(entry["bbox"], size_px)
     if shape and not patch:
         patch = speck(box, size_px)
-    return Thing(label, box, patch, bool(entry.get("iscrowd")), entry.get("score"))
+    score = None if entry.get("score") is None else float(entry["score"])
+    return Thing(label, box, patch, bool(int(entry.get("iscrowd") or 0)), score)
 
 
 def _box(numbers: Any, size_px: Size) -> Box:
@@ -178,7 +201,11 @@ def _filled(polygons: list[Floats], size_px: Size) -> Patch | None:
         raise ValueError("a polygon lies far outside the image")
     low = (points.min(axis=0) - 1).clip(0, np.subtract(size_px, 1)).astype(int)
     width, height = ((points.max(axis=0) + 2).clip(1, size_px).astype(int) - low).tolist()
-    moved = [(polygon.reshape(-1, 2) - low).ravel().tolist() for polygon in polygons]
+    # On the library's grid of fifths first, so that moving them cannot change how they round.
+    moved = [
+        (np.floor(5 * polygon.reshape(-1, 2) + 0.5) / 5 - low).ravel().tolist()
+        for polygon in polygons
+    ]
     return Patch.around(
         rle.decode(rle.merge(rle.frPyObjects(moved, height, width))) > 0, *low.tolist()
     )

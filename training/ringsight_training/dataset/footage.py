@@ -12,17 +12,19 @@ from ringsight_training.dataset.writer import write_picture
 from ringsight_training.errors import DataError
 from ringsight_training.segmenter.folders import pictures_under, split_named
 
-_VIDEOS = (".mp4", ".mov", ".mkv", ".avi", ".ts", ".m4v", ".webm", ".mts", ".h264")
+VIDEO_SUFFIXES = (".mp4", ".mov", ".mkv", ".avi", ".ts", ".m4v", ".webm", ".mts", ".h264")
 _OTHER_LABELS = (".xml", ".csv", ".txt", ".json")
 
 
 def read_footage(source: Path, every_s: float, scratch: Path) -> DataSet:
     """Frames of videos are saved in `scratch`."""
     images, videos = ([source], []) if source.suffix.lower() in SUFFIXES else ([], [source])
+    if images and source.with_suffix(".txt").exists():
+        raise DataError(f"{source} has a label file beside it; give their folder")
     if source.is_dir():
         images = list(pictures_under(source))
         others = sorted(source.rglob("[!.]*"))
-        videos = [path for path in others if path.suffix.lower() in _VIDEOS]
+        videos = [path for path in others if path.suffix.lower() in VIDEO_SUFFIXES]
         stems = {image.stem for image in images}
         for path in others:
             if path.suffix.lower() in _OTHER_LABELS and path.stem in stems:

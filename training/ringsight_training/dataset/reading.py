@@ -12,17 +12,17 @@ from ringsight.capture.images import read_image
 from ringsight.errors import RingsightError
 from ringsight.files import sha256_of
 from ringsight_training.dataset.coco import coco_files, read_coco
-from ringsight_training.dataset.footage import read_footage
-from ringsight_training.dataset.names import Merging, plain
+from ringsight_training.dataset.footage import VIDEO_SUFFIXES, read_footage
+from ringsight_training.dataset.names import Merging
 from ringsight_training.dataset.semantic import read_semantic
 from ringsight_training.dataset.splits import with_videos
 from ringsight_training.dataset.things import ANY_CLASS, DataSet, Item, Thing
 from ringsight_training.dataset.visdrone import read_visdrone
-from ringsight_training.dataset.writer import refuse_unfinished
+from ringsight_training.dataset.writer import refuse_unfinished, was_written_here
 from ringsight_training.dataset.yolo import read_yolo
 from ringsight_training.errors import DataError
 from ringsight_training.progress import in_parallel
-from ringsight_training.segmenter.folders import has_masks
+from ringsight_training.segmenter.folders import has_masks, pictures_under
 from ringsight_training.segmenter.source import Source
 
 _log = logging.getLogger("ringsight.training")
@@ -37,29 +37,32 @@ class Reading:
     ignore: Sequence[str] = ()
     every_s: float = 1.0
     stills: bool = False
+    model_names: Sequence[str] = ()  # which may be merged too
 
 
 def read_sources(sources: Sequence[Path], how: Reading) -> DataSet:
-    sets, items = [], list[Item]()
+    sets, by_source = list[DataSet](), []
     for source in sources:
         sets += (parts := _read(source, how))
-        if not (own := [item for part in parts for item in part.items]):
+        by_source.append([item for part in parts for item in part.items])
+        if not by_source[-1]:
             raise DataError(f"{source} has no images; check the path")
-        items += with_videos(own, how.stills)
+        if source.is_dir() and not any(part.map_names for part in parts):
+            _warn_of_unused(source, by_source[-1])
+    items = with_videos(by_source, how.stills)
     found = list(dict.fromkeys(name for one in sets for name in one.names))
-    names = list(
-        dict.fromkeys([*how.merging.targets(how.merging.keep), *how.merging.targets(found)])
-    )
-    for _, members in how.merging.merges if all(item.things for item in items) else ():
-        known = {plain(name) for one in sets for name in one.names}
-        if not any(one.map_names for one in sets) and (unknown := set(map(plain, members)) - known):
-            raise DataError(f"there is no class {min(unknown)!r} to merge; use {', '.join(found)}")
+    merging = how.merging.spelt_as(found)
+    names = merging.targets([*merging.keep, *found])
+    if all(item.things for item in items):  # otherwise a detector will bring more classes
+        merging.check(
+            [*how.model_names, *found, *(name for one in sets for name in one.other_names)]
+        )
     if len(set(map(_camera_id, sets))) > 1:
         raise DataError("the sources are not all from one lens; give them in separate runs")
     has_maps = all(item.class_map for item in items)
     return DataSet(
         names,
-        [_merged(item, how.merging, names) for item in _named_apart(items)],
+        [_merged(item, merging, names) for item in _named_apart(items)],
         list(dict.fromkeys(name for one in sets for name in one.map_names)) if has_maps else (),
         sets[0].camera,
         labelled_by=", ".join(dict.fromkeys(one.labelled_by for one in sets if one.labelled_by)),
@@ -69,6 +72,8 @@ def read_sources(sources: Sequence[Path], how: Reading) -> DataSet:
 def _read(source: Path, how: Reading) -> list[DataSet]:
     if not source.exists():
         raise DataError(f"{source} does not exist; check the path")
+    if source.name == "data.yaml" and was_written_here(source.parent):  # its COCO files say more
+        source = source.parent
     refuse_unfinished(source)
     if source.suffix.lower() == ".json":
         return [read_coco(source)]
@@ -83,6 +88,19 @@ def _read(source: Path, how: Reading) -> list[DataSet]:
         masks = Source(folder=source, class_file=how.class_file, ignore=how.ignore)
         found = read_semantic(masks, how.merging)
     return [found or read_footage(source, how.every_s, how.scratch)]
+
+
+def _warn_of_unused(source: Path, items: list[Item]) -> None:
+    """As in a folder with sets of two formats."""
+    used = {item.image.resolve() for item in items}
+    videos = [path for path in source.rglob("[!.]*") if path.suffix.lower() in VIDEO_SUFFIXES]
+    unused = [path for path in pictures_under(source) if path.resolve() not in used]
+    if unused := unused + videos * any(item.things for item in items):
+        _log.warning(
+            "%d files that no label names are left out, such as %s; give them as another source",
+            len(unused),
+            unused[0],
+        )
 
 
 def _camera_id(data: DataSet) -> str:

@@ -1,5 +1,6 @@
 """Reads images with class masks, as of UAVid and DDOS. Each connected region is an object."""
 
+import logging
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -14,6 +15,7 @@ from ringsight_training.segmenter.masks import read_mask
 from ringsight_training.segmenter.source import Source
 from ringsight_training.segmenter.survey import choose_classes, survey
 
+_log = logging.getLogger("ringsight.training")
 _BACKGROUND = ("background", "clutter", "0")
 
 
@@ -28,6 +30,8 @@ def read_semantic(source: Source, merging: Merging) -> DataSet:
     to_merged = np.arange(256, dtype=np.uint8)
     to_merged[: len(merged)] = [map_names.index(name) for name in merged]
     names = merging.targets(objects)
+    if others := [name for name in objects if not merging.target(name)]:
+        _log.info("no objects are made of %s; --keep chooses others", ", ".join(others))
 
     def class_map(mask: Path) -> ClassMap:
         return ClassMap(map_names, to_merged[classes.labels_of(read_mask(mask), mask)])
@@ -41,7 +45,7 @@ def read_semantic(source: Source, merging: Merging) -> DataSet:
         )
         for pair in pairs
     ]
-    return DataSet(names, items, map_names)
+    return DataSet(names, items, map_names, other_names=classes.names)
 
 
 def _regions(read: Callable[[], ClassMap], names: list[str], _: Size) -> list[Thing]:

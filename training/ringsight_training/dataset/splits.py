@@ -6,7 +6,10 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatch
+from itertools import takewhile
 from pathlib import Path
+
+import numpy as np
 
 from ringsight.capture.images import counting_order
 from ringsight_training.dataset.things import Item
@@ -16,7 +19,10 @@ from ringsight_training.segmenter.folders import IMAGE_FOLDER, split_named
 _log = logging.getLogger("ringsight.training")
 _VARIANT = re.compile(r"_(jpe?g|png)\.rf\.\w+$")  # as Roboflow names them
 _VISDRONE = re.compile(r"(\d{7})_\d{5}_d_\d{7}")
-_NUMBERED = re.compile(r"(.*?)[-_ .]*(?:f|frame[-_ ]?)?(?<!\d)\d+(?:_leftImg8bit)?")
+_FRAME = "frame"
+_NUMBERED = re.compile(
+    r"(.*?)[-_ .(]*(?:f|frame[-_ ]?|t-\d+\.)?(?<!\d)\d+(?:\)|_leftImg8bit)?", re.IGNORECASE
+)
 _STILL = re.compile(r"|img|image|dsc[nf]?|dji|photo|pic|picture|coco_\w+", re.IGNORECASE)
 
 
@@ -27,42 +33,69 @@ class Splitting:
     test: Sequence[str] = ()
 
 
-def with_videos(items: list[Item], stills: bool) -> list[Item]:
-    """Tells the videos of one source from its files' names and folders."""
-    folders = {item.image.parent: _clip_folder(item.image.parent) for item in items}
-    common = set.intersection(*map(set, folders.values()))
+def with_videos(sources: Sequence[Sequence[Item]], stills: bool) -> list[Item]:
+    """Tells videos by their frames' names or, where those are only numbers, by their folders."""
+    folders = [_own_folders(items) for items in sources]
+    among_all = _own_folders([item for items in sources for item in items])
     told = []
-    for item in items:
-        stem = _VARIANT.sub("", item.image.stem)
-        own = [part for part in folders[item.image.parent] if part not in common]
-        if len(set(folders.values())) > 1 and not own:
-            own = list(folders[item.image.parent][-1:])
-        video = "" if stills else "/".join(filter(None, [*own, _video_in(stem)]))
-        told.append(
-            replace(
-                item,
-                video=video if item.video is None else item.video,
-                origin=item.origin or "-".join([*own, stem]),
-                name="-".join([*own, item.image.stem]),
+    for items, own in zip(sources, folders, strict=True):
+        counted = _counted_folders(items)
+        for item in items:
+            stem, place = _VARIANT.sub("", item.image.stem), item.image.parent
+            named = _video_in(stem)
+            folder = list(
+                (among_all if named == _FRAME or place in counted else own).get(place, ())
             )
-        )
+            # Numbering often begins anew in each split.
+            if folder and folder[-1].isdecimal():
+                folder.insert(0, item.split)
+            video = named if named not in ("", _FRAME) else "/".join(filter(None, folder)) or named
+            origin = "-".join(filter(None, [item.split * stem.isdecimal(), *folder, stem]))
+            told.append(
+                replace(
+                    item,
+                    video=item.video if item.video is not None else "" if stills else video,
+                    origin=item.origin or origin,
+                    name="-".join(filter(None, [*folder, item.image.stem])),
+                )
+            )
     return told
 
 
-def _clip_folder(folder: Path) -> tuple[str, ...]:
-    """Without the parts that only say "images" or "train"."""
-    return tuple(
-        part
-        for part in folder.absolute().parts
-        if not IMAGE_FOLDER.fullmatch(part.lower()) and not split_named([part])
+def _own_folders(items: Sequence[Item]) -> dict[Path, tuple[str, ...]]:
+    """What sets each folder of images apart, besides the words "images" and "train"."""
+    parts = {
+        folder: tuple(filter(None, map(_without_roles, folder.absolute().parts)))
+        for folder in {item.image.parent for item in items if item.video is None}
+    }
+    if len(set(parts.values())) < 2:
+        return {}
+    common = len(
+        list(takewhile(lambda level: len(set(level)) == 1, zip(*parts.values(), strict=False)))
     )
+    return {folder: own[common:] or own[-1:] for folder, own in parts.items()}
+
+
+def _without_roles(name: str) -> str:
+    words = [word for word in re.split(r"[_ -]", name) if not split_named([word])]
+    return "" if IMAGE_FOLDER.fullmatch(name.lower()) else "_".join(words)
+
+
+def _counted_folders(items: Sequence[Item]) -> set[Path]:
+    """Those whose files are numbered in even steps, as a video's frames are."""
+    numbers = defaultdict(list)
+    for item in items:
+        digits = re.search(r"\d{1,18}$", item.image.stem)
+        numbers[item.image.parent].append(int(digits[0]) if digits else 0)
+    steps = {folder: set(np.diff(sorted(own))) for folder, own in numbers.items()}
+    return {folder for folder, own in steps.items() if len(own) == 1 and own != {0}}
 
 
 def _video_in(stem: str) -> str:
     if not (match := _VISDRONE.fullmatch(stem) or _NUMBERED.fullmatch(stem)):
         return ""
-    if stem.lower().startswith("frame"):
-        return match[1] or "frame"
+    if not match[1] and stem.lower().startswith(_FRAME):
+        return _FRAME
     return "" if _STILL.fullmatch(match[1]) else match[1]
 
 
@@ -91,9 +124,11 @@ def divided(items: list[Item], how: Splitting) -> list[Item]:
                 "nothing is left to validate on, as all comes from one video or image; add "
                 "another, or pass --stills if these are separate pictures"
             )
-    elif moved := [n for n in groups if is_stated and len({i.split for i in groups[n]} - {""}) > 1]:
+    if (how.val or how.test) and "train" not in sides.values():
+        _log.warning("--val and --test leave nothing to train on")
+    if split := [name for name, own in groups.items() if len({i.split for i in own} - {""}) > 1]:
         _log.warning(
-            "%d videos lay in several splits, and now lie in one: %s is one", len(moved), moved[0]
+            "%d videos lay in several splits, and now in one: %s is one", len(split), split[0]
         )
     for side in ("train", "val", "test"):
         if chosen := [name for name in groups if sides[name] == side]:

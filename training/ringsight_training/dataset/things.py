@@ -116,3 +116,4 @@ class DataSet:
     map_names: Sequence[str] = ()  # the classes of the class maps
     camera: CameraConfig | None = None  # if the images are known to be its frames
     labelled_by: str = ""  # the models that made the labels
+    other_names: Sequence[str] = ()  # of its source, before they were merged or left out

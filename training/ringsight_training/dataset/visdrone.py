@@ -16,7 +16,9 @@ _BY_CATEGORY = [ANY_CLASS, *_NAMES, ANY_CLASS]  # between "ignored regions" and 
 def read_visdrone(source: Path) -> DataSet | None:
     """One set, or a folder of them. None if there are no such labels."""
     items = []
-    for folder in sorted([*source.glob("annotations"), *source.glob("[!.]*/annotations")]):
+    for folder in sorted(
+        p for depth in range(3) for p in source.glob("[!.]*/" * depth + "annotations")
+    ):
         labels = {path.stem: path for path in folder.glob("[!.]*.txt")}
         if not labels:
             continue

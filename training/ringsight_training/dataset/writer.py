@@ -55,6 +55,10 @@ def write_picture(path: Path, image: Image) -> None:
     path.write_bytes(cv2.imencode(path.suffix, image, quality)[1].tobytes())
 
 
+def was_written_here(folder: Path) -> bool:
+    return (folder / _RUN).exists()
+
+
 def refuse_unfinished(source: Path) -> None:
     if (source / _UNFINISHED).exists():
         raise DataError(f"{source} is unfinished; run the command that began it again")
@@ -207,6 +211,8 @@ class Writer:
                 "description": f"Model-labelled by {about.labelled_by}",
                 "labelled_by": about.labelled_by,
             }
+        if about.map_names:
+            info["mask_classes"] = list(about.map_names)
         if about.camera:
             kept = {"mount", "mirrored", "field_deg", "views", "tiles"}
             info["camera"] = about.camera[0].model_dump(mode="json", include=kept)

@@ -1,6 +1,7 @@
 """Reads YOLO's form: a text file of boxes or polygons for each image."""
 
 import logging
+import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 from importlib.util import find_spec
@@ -57,13 +58,20 @@ def images_of(path: Path, fields: dict[str, Any], split: str) -> list[Path]:
     for name in map(str, places if isinstance(places, list) else [places]):
         place = root / name if (root / name).exists() else root / name.removeprefix("../")
         if place.is_file():
-            listed = [place.parent / line.strip() for _, line in numbered_lines(place)]
+            listed = [_listed(place.parent, *line) for line in numbered_lines(place)]
         else:
             listed = list(pictures_under(place))
-        if not listed:
+        if not listed and split != "test":  # which exports name even if there is none
             raise DataError(f"there are no images in {place}; check the data set's {split}")
         images += listed
     return images
+
+
+def _listed(folder: Path, place: str, line: str) -> Path:
+    for name in (line.strip(), line.strip().removeprefix("data/")):  # as CVAT writes them
+        if (folder / name).exists():
+            return folder / name
+    raise DataError(f"{place} names an image that is not there; add it, or remove the line")
 
 
 def label_file(image: Path) -> Path:
@@ -126,10 +134,15 @@ def read_yolo(source: Path, class_file: Path | None) -> DataSet | None:
     if not found:
         return None
     _warn_of_orphans(found)
-    warn_of_unlabelled([image for image, path in files.items() if not path])
+    labelled = {splits[image] for image, path in files.items() if path}  # a test split often is not
+    warn_of_unlabelled([one for one, path in files.items() if not path and splits[one] in labelled])
     names = _names(folder, class_file, fields, found)
     items = [
-        Item(image=image, things=partial(_things, path, names), split=splits[image])
+        Item(
+            image=image,
+            things=partial(_things, path, names) if splits[image] in labelled else None,
+            split=splits[image],
+        )
         for image, path in files.items()
     ]
     return DataSet(names, items, labelled_by=str(fields.get("labelled_by", "")))
@@ -162,13 +175,19 @@ def _names(
 ) -> list[str]:
     if not class_file and fields:
         return list(fields["names"])
-    lists = [*folder.glob("*.names"), class_file_in(folder), class_file_in(labels[0].parent)]
-    class_file = class_file or next(filter(None, lists), None)
-    if (
-        not class_file
-        and folder.resolve().name.startswith("coco")
-        and (spec := find_spec("ultralytics"))
-    ):
+    if not class_file:
+        places = sorted(
+            {folder, *(path.parent for path in labels), *(p.absolute().parents[1] for p in labels)}
+        )
+        inside = [place for place in places if place.absolute().is_relative_to(folder.absolute())]
+        lists = [one for p in inside for one in [*p.glob("*.names"), class_file_in(p)] if one]
+        for other in lists[1:]:
+            if read_class_file(other) != read_class_file(lists[0]):
+                raise DataError(f"{lists[0]} and {other} differ; give their folders as two sources")
+        class_file = lists[0] if lists else None
+    is_coco = re.fullmatch(r"coco\d*(-seg)?", folder.resolve().name)
+    if not class_file and is_coco and (spec := find_spec("ultralytics")):
+        _log.info("by its name this is COCO, so its classes are used")
         class_file = Path(str(spec.origin)).with_name("cfg") / "datasets/coco.yaml"
     if class_file and class_file.suffix in (".yaml", ".yml"):
         return list(read_description(class_file)["names"])

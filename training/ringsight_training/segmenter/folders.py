@@ -74,7 +74,7 @@ def has_masks(data: Path) -> bool:
 
 def split_named(names: Iterable[str]) -> str:
     """By the first of these folders or files that says so, as train2017 does; or ""."""
-    words = (word for name in names for word in re.split(r"[_ .\d-]", name.lower()))
+    words = (word for name in names for word in re.split(r"(?:20\d\d)?(?:[_ -]|$)", name.lower()))
     return next((_SPLITS[word] for word in words if word in _SPLITS), "")
 
 

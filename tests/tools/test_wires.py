@@ -1,0 +1,66 @@
+"""A line of one pixel, from a training mask to a subscriber."""
+
+import cv2
+import numpy as np
+import pytest
+
+from ringsight.geometry.mounts import Mount
+from ringsight.views.camera import Camera
+from ringsight.views.label_grid import LabelGrid
+from ringsight.views.label_planner import LabelPlanner, SegmenterInput
+from ringsight.views.rig import Rig
+from ringsight.views.table import build_table
+from ringsight.wire.label_map import pack_cells, unpack_cells
+from ringsight_training.dataset.projection import paper_lens
+from ringsight_training.segmenter.classes import ClassList
+from ringsight_training.segmenter.crops import random_crop
+from ringsight_training.segmenter.folders import Pair
+from ringsight_training.segmenter.samples import Sample, Samples
+from ringsight_training.segmenter.scores import f1_by_class, near_counts
+from ringsight_training.segmenter.source import Source
+from ringsight_training.segmenter.survey import survey
+
+
+def pieces(labels):
+    return cv2.connectedComponents((labels == 1).view(np.uint8))[0] - 1
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_wire_stays_whole_at_any_training_scale(seed):
+    random = np.random.default_rng(seed)
+    labels = cv2.line(np.zeros((100, 100), np.uint8), (3, 5), (95, int(random.integers(100))), 1)
+    sample = Sample(cv2.merge([labels] * 3), labels, thin_ids=[1])
+    crop = random_crop(sample, (256, 256), np.ones(2), random).labels
+    assert pieces(crop) == 1
+    assert pieces(cv2.erode((crop == 1).view(np.uint8), np.ones((2, 2)))) == 1  # and is wide
+
+
+@pytest.mark.parametrize("pitch_deg", [0, -90])
+def test_a_wire_stays_whole_through_views_and_the_wire_format(pitch_deg, tmp_path):
+    mask = cv2.line(np.zeros((1200, 1200), np.uint8), (350, 250), (900, 330), 1)
+    pair = Pair(tmp_path / "a.png", tmp_path / "a_mask.png", "")
+    cv2.imwrite(str(pair.image), mask + 100)
+    cv2.imwrite(str(pair.mask), mask)
+    rig, size_px = Rig(paper_lens(1200), Mount(pitch_deg=pitch_deg)), (768, 224)
+    classes = ClassList.of([("sky", 0), ("wire", 1)])
+    labels = (
+        Samples(survey([pair]), classes, Source(folder=tmp_path, rig=rig, size_px=size_px))
+        .read(pair)
+        .labels
+    )
+    layout = LabelPlanner(Camera((1200, 1200), rig.lens, rig.mount, (0, np.pi / 2))).layout(
+        SegmenterInput(size_px)
+    )
+    cells = LabelGrid(layout, build_table(layout)).cells_from(labels)
+    assert pieces(unpack_cells(pack_cells(cells), *cells.shape[::-1])) == 1
+
+
+def test_f1_forgives_what_lies_within_the_tolerance():
+    truth, predicted = np.zeros((2, 40, 40), np.uint8)
+    truth[10], predicted[13], predicted[30] = 1, 1, 1
+    scores = [f1_by_class(near_counts(truth, predicted, 3, px)) for px in (2.9, 3)]
+    assert (scores[0][1], scores[1][1]) == (
+        0,
+        pytest.approx(2 / 3),
+    )  # half of what is found is right
+    assert np.isnan(scores[0][2])

@@ -12,7 +12,7 @@ from benchmarks.data import (
     people_found,
     white_car_errors,
 )
-from benchmarks.running import replay
+from benchmarks.running import replay, ringsight
 from ringsight_export.checkpoint import load_checkpoint
 
 
@@ -46,12 +46,18 @@ def main() -> None:
             )
 
         stock = Path(load_checkpoint(data / WEIGHTS, Path(scratch)).export(format="onnx"))
+        peer = Path(load_checkpoint(data / WEIGHTS, Path(scratch)).export(format="openvino"))
+        int8, footage = Path(scratch, "int8.onnx"), data / "coco128-seg/images/train2017"
+        print(ringsight("export", stock, "-o", int8, "--precision", "int8", "--images", footage))
         coco = CocoVal50(data)
         for threshold in (0.25, 0.001):
             print(
                 f"coco_val50 mask mAP50, scores over {threshold}: Ultralytics "
                 f"{coco.ultralytics(stock, threshold):.2f}, "
-                f"Ringsight {coco.ringsight(stock, threshold):.2f}"
+                f"on OpenVINO {coco.ultralytics(peer, threshold):.2f}; "
+                f"Ringsight {coco.ringsight(stock, threshold):.2f}, "
+                f"BF16 {coco.ringsight(stock, threshold, '--precision', 'bf16'):.2f}, "
+                f"INT8 {coco.ringsight(int8, threshold):.2f}"
             )
 
 

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-from faster_coco_eval import COCO, COCOeval_faster
 from faster_coco_eval.core import mask as rle
 
 from ringsight import bundled
@@ -26,6 +25,8 @@ from ringsight_simulation.snapshots import random_moment
 from ringsight_simulation.truth import Truth, longer_side_px
 from ringsight_simulation.truth_file import TruthFile
 from ringsight_simulation.world import make_world
+from ringsight_training.detector.evaluation import Notes
+from ringsight_training.detector.metrics import evaluated
 
 FIRST_SEED = 100  # training has those from 1000 on, and the clip one under 100
 CONFIG = load_config(bundled.CONFIG)
@@ -82,24 +83,10 @@ def _entry(image_id: int, one, mask: np.ndarray) -> dict:
 
 
 def _ap50(true: list[dict], found: list[dict], images: int, size_px) -> dict[str, float]:
-    def data_set(entries: list[dict]) -> COCO:
-        width, height = size_px
-        return COCO(
-            {
-                "images": [{"id": n, "width": width, "height": height} for n in range(images)],
-                "categories": [{"id": n, "name": name} for n, name in enumerate(MOVERS)],
-                "annotations": [entry | {"id": n} for n, entry in enumerate(entries, 1)],
-            }
-        )
-
-    evaluation = COCOeval_faster(
-        data_set(true), data_set(found), "segm", print_function=lambda *_: None
-    )
-    params = evaluation.params
-    params.iouThrs, params.maxDets = np.array([0.5]), [1000]
-    params.areaRng, params.areaRngLbl = [[SMALL_PX + 1e-6, 1e10]], ["all"]
-    evaluation.evaluate()
-    evaluation.accumulate()
+    sizes = [{"id": n, "width": size_px[0], "height": size_px[1]} for n in range(images)]
+    true, found = ([one | {"id": n} for n, one in enumerate(own, 1)] for own in (true, found))
+    notes = Notes(list(MOVERS), None, sizes, true)
+    evaluation = evaluated(notes, found, "segm", [(SMALL_PX + 1e-6, 1e10)], iou=0.5)
     return dict(
         zip(MOVERS, evaluation.eval["precision"][0, :, :, 0, 0].mean(axis=0).tolist(), strict=True)
     )

@@ -1,4 +1,4 @@
-"""Mask mAP50 on coco_val50, for Ultralytics and for `ringsight replay`, from one ONNX file."""
+"""Mask mAP50 on coco_val50, for Ultralytics and for `ringsight replay`, from the same weights."""
 
 import json
 from pathlib import Path
@@ -47,9 +47,11 @@ class CocoVal50:
                 entries.append(self._entry(path.name, result.names[class_id], score, mask))
         return self._map50(entries)
 
-    def ringsight(self, model: Path, threshold: float) -> float:
+    def ringsight(self, model: Path, threshold: float, *options: object) -> float:
         entries = []
-        for line in replay(self._folder, "--detector", model, "--score-threshold", threshold):
+        for line in replay(
+            self._folder, "--detector", model, "--score-threshold", threshold, *options
+        ):
             image = self._images[line["file"]]
             for one in line["detections"]:
                 rings = [np.array(ring) for ring in one["mask"]["rings_px"]]

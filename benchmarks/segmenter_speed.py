@@ -30,14 +30,14 @@ SIZE_PX = (2048, 512)
 Contender = Callable[[Frame], bytes]
 
 
-def flight_segmenter(model_path: Path, first: Frame) -> Segmenter:
+def flight_segmenter(model_path: Path, first: Frame, precision: str = "fp32") -> Segmenter:
     clip = CLIPS["street_ring"]
     lens = data_folder() / "clips" / clip.lens
     rig = build_rig(CameraConfig(lens=lens, mount="down", field_deg=clip.field_deg))
     camera, model = rig.planner_for(first).camera, segmenting.load_segmenter(model_path)
     wanted = segmenting.choose_input(model, camera, size_px=SIZE_PX)
     layout = segmenting.lay_out_views(model, camera, wanted)
-    segmenter = Segmenter(model, segmenting.open_segmenter_engine(model, layout, "cpu"))
+    segmenter = Segmenter(model, segmenting.open_segmenter_engine(model, layout, "cpu", precision))
     segmenter.look_through(layout)
     return segmenter
 
@@ -70,6 +70,7 @@ def usual_script(checkpoint: Path, positions: np.ndarray, wraps: bool) -> Conten
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkpoint", type=Path)
+    parser.add_argument("--int8", type=Path, metavar="MODEL", help="its INT8 export")
     parser.add_argument("--frames", type=int, default=12)
     options = parser.parse_args()
     footage = open_footage(data_folder() / "clips/street_ring.mp4")
@@ -82,6 +83,10 @@ def main() -> None:
         "Script, edges joined": usual_script(options.checkpoint, positions, wraps=True),
         "Script, edges apart": usual_script(options.checkpoint, positions, wraps=False),
     }
+    for name, model in (("BF16", options.checkpoint), ("INT8", options.int8)):
+        if model:
+            faster = flight_segmenter(model, frames[0], "bf16")
+            contenders[f"Ringsight, {name}"] = ringsight(faster, Stopwatch())
     times_ms, messages = {name: [] for name in contenders}, {}
     for frame in frames:
         for name, contender in contenders.items():

@@ -35,6 +35,7 @@ def needs_export_extra() -> Iterator[None]:
 def load_ultralytics() -> ModuleType:
     # Read on import. Otherwise it sends analytics, installs packages and runs a file's code.
     os.environ.update(YOLO_OFFLINE="1", YOLO_AUTOINSTALL="false", YOLO_VERBOSE="false")
+    os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")  # should it import that
     os.environ.setdefault("ULTRALYTICS_SAFE_LOAD", "1")
     with needs_export_extra():
         import ultralytics

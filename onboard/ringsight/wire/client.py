@@ -5,7 +5,8 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, TypeVar, cast
 
 import zmq
 
@@ -21,10 +22,12 @@ from ringsight.wire.framing import (
     prefix_of,
 )
 from ringsight.wire.keys import KeyPath
+from ringsight.wire.lines import result_of
 from ringsight.wire.results import ResultMessage, Seen, status_name
 from ringsight.wire.segmented import Segmented
 from ringsight.wire.sockets import Link, M, milliseconds, parse
 
+_Message = TypeVar("_Message", pb.DetectionList, pb.LabelMap)
 _Result = TypeVar("_Result")
 _MAX_HEALTH_AGE_S = 1.0
 _LONGEST_WAIT_S = 0.25  # between two looks at the other clock
@@ -36,7 +39,7 @@ class _Topic:
     socket: zmq.SyncSocket  # its own: conflation keeps one message a socket, whatever the topic
     newest: bytes | None = None
     message: Any = None  # `newest`, parsed
-    returned: Any = None  # what the caller got for it
+    returned: Seen | Segmented | None = None  # what the caller got for it
 
 
 class Client:
@@ -86,15 +89,8 @@ class Client:
         """As `latest`, for the label map. A segmenter is slower, so it may have its own limit."""
         if max_age_s is not None and not max_age_s > 0:
             raise ValueError("max_age_s must be positive")
-
-        def segmented(topic: _Topic) -> Segmented:
-            message, captured_ns = self._fresh(topic, pb.LabelMap, max_age_s or self._max_age_s)
-            _require_ok(message)
-            labels: Segmented = topic.returned or Segmented.from_message(message, captured_ns)
-            topic.returned = labels
-            return labels
-
-        return self._wait(SEGMENTS_PREFIX + camera, timeout_s, segmented)
+        segmented = partial(self._usable, pb.LabelMap, max_age_s or self._max_age_s)
+        return cast(Segmented, self._wait(SEGMENTS_PREFIX + camera, timeout_s, segmented))
 
     def health(self, timeout_s: float = 1.0) -> pb.Health:
         """The newest report, good or bad, if it is live and under a second old."""
@@ -133,11 +129,13 @@ class Client:
             zmq.zmq_poll(sockets, milliseconds(min(wait_s, _LONGEST_WAIT_S)))
 
     def _seen(self, topic: _Topic) -> Seen:
-        message, captured_ns = self._fresh(topic, pb.DetectionList, self._max_age_s)
+        return cast(Seen, self._usable(pb.DetectionList, self._max_age_s, topic))
+
+    def _usable(self, kind: type[_Message], max_age_s: float, topic: _Topic) -> Seen | Segmented:
+        message, captured_ns = self._fresh(topic, kind, max_age_s)
         _require_ok(message)
-        seen: Seen = topic.returned or Seen.from_message(message, captured_ns)
-        topic.returned = seen
-        return seen
+        topic.returned = topic.returned or result_of(message, captured_ns)
+        return topic.returned
 
     def _fresh(self, topic: _Topic, kind: type[M], max_age_s: float) -> tuple[M, int]:
         """The newest message, and its capture time on this machine's clock."""

@@ -1,5 +1,6 @@
 """A detector's scores, from COCO's library, by class and by distance from the optical axis."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -19,11 +20,11 @@ def scores_of(notes: Notes, threshold: float) -> dict[str, Any]:
     )
     ranges = [_EVERYWHERE, *pairwise(edges)]
     precisions = {
-        name: _evaluated(notes, notes.found, kind, ranges).eval["precision"][..., -1]
+        name: evaluated(notes, notes.found, kind, ranges).eval["precision"][..., -1]
         for name, kind in [("box", "bbox"), ("mask", "segm")][: 1 + notes.has_masks]
     }
     sure = [one for one in notes.found if one["score"] > threshold]
-    matching = _evaluated(notes, sure, "bbox", [_EVERYWHERE], iou=0.5)
+    matching = evaluated(notes, sure, "bbox", [_EVERYWHERE], iou=0.5)
     pairs = [tuple(map(int, key.split("_"))) for key in matching.eval["matched"]]
     used, hit = {found for found, _ in pairs}, {truth for _, truth in pairs}
     truth = [one for one in notes.truth if not one["iscrowd"]]
@@ -69,11 +70,11 @@ def _per_cent(values: Any) -> float | None:
     return round(100 * float(values.mean()), 2) if len(values) else None
 
 
-def _evaluated(
+def evaluated(
     notes: Notes,
     found: list[Entry],
     kind: str,
-    ranges: list[tuple[int, int]],
+    ranges: Sequence[tuple[float, float]],
     iou: float | None = None,
 ) -> Any:
     categories = [{"id": index, "name": name} for index, name in enumerate(notes.names)]

@@ -89,6 +89,10 @@ def students(data: Path, folder: Path) -> None:
         "The same without care, raw",
         make(folder / "plain.pt", *train, warped, "--epochs", 6, "--no-small-set"),
     )
+    through = "--config", folder / "tile150.toml", "--variants", 0, "--val-share", 0.1
+    warped = make(folder / "tile-warped", *warp, coco, *through)
+    student = make(folder / "tile.pt", *train, warped, "--epochs", 6)
+    row("Student of true labels through the tile, one tile", student, tile=True)
 
 
 def drones(data: Path, folder: Path) -> None:

@@ -19,6 +19,7 @@ from ringsight_training.dataset.splits import Splitting, divided, with_videos
 from ringsight_training.dataset.things import Item, Patch
 from ringsight_training.detector.data import read_yolo_set
 from tests.support.color_model import BLUE, RED
+from tests.support.color_segmenter import write_color_segmenter
 from tests.support.scenes import write_video
 
 SIZE = 400, 300
@@ -233,6 +234,20 @@ def test_a_users_lens_and_views_carry_the_labels_too(tmp_path, cli):
                 assert iou(np.any(masks, axis=0), truth) > 0.8
     assert len(widths) > 30
     assert max(widths) < 100  # what lies on the seam is two objects, not one as wide as the strip
+
+
+def test_a_lens_that_may_be_a_ring_must_tell_its_field(tmp_path, cli):
+    (lens := tmp_path / "ring.yaml").write_text(RING.replace("field_deg: [50, 120]\n", ""))
+    source, out = write_source(tmp_path / "in", "masks"), tmp_path / "out"
+    command = "dataset", "fisheye", source, "-o", out, "--lens", lens, "--mount", "down"
+    assert "--field-deg" in cli(*command, fails=True)
+    cli(*command, "--field-deg", 50, 120, "--views", "raw", "--focal", 300, "--variants", 0)
+    assert load_lens(out / "lens.yaml").field_deg == (50, 120)
+    model = write_color_segmenter(tmp_path / "colors.onnx")
+    (classes := tmp_path / "classes.txt").write_text("grey\nred\nblue\n")
+    told = cli("evaluate", model, out, "--views", "auto", "--classes", classes, "--json")
+    assert "lit from" not in told
+    assert json.loads(told.splitlines()[0])["miou"] > 80
 
 
 def test_a_wire_of_one_pixel_stays_whole_though_the_image_shrinks(tmp_path, cli):

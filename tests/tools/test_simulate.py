@@ -165,6 +165,13 @@ def test_a_detector_trains_from_scratch_offline_and_resumes(images, tmp_path):
     assert network.model[0].conv.out_channels == 8
 
 
+def test_one_epoch_on_a_small_set_does_no_great_harm(images, weights, tmp_path):
+    options = "--from", weights, "--epochs", 1, "--image-size", 256
+    done = train(images / "detector", "-o", tmp_path / "a.pt", *options)
+    before, after = map(float, re.findall(r"(?:starts with|has) mask mAP50 ([\d.]+)", done.stdout))
+    assert after > 0.7 * before > 7
+
+
 def test_a_run_that_does_harm_says_so(images, weights, tmp_path):
     options = "--from", weights, "--epochs", 1, "--learning-rate", 0.3, "--set", "warmup_epochs=0"
     more = "--set", "nbs=4", "--image-size", 256

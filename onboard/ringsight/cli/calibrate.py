@@ -40,7 +40,7 @@ def _board(text: str) -> tuple[int, int]:
 
 def run(options: argparse.Namespace) -> None:
     if not (find_spec("scipy") and find_spec("matplotlib")):
-        raise ConfigError("scipy or matplotlib is missing; pip install 'ringsight[calibration]'")
+        raise ConfigError("scipy or matplotlib is missing; pip install '.[calibration]'")
     from rich.console import Console
     from rich.progress import Progress
 

@@ -97,6 +97,7 @@ def source_from(options: argparse.Namespace) -> Source:
     from ringsight.service.assembly import build_rig
     from ringsight.service.config import overridden
     from ringsight.views.label_planner import STRIDE
+    from ringsight_training.dataset.reading import recorded_camera
     from ringsight_training.segmenter.source import Source
 
     given = {"input_size": options.input_size, "views": options.views}
@@ -107,7 +108,11 @@ def source_from(options: argparse.Namespace) -> Source:
         folder=options.data,
         class_file=options.classes,
         ignore=options.ignore,
-        rig=build_rig(overridden(camera_for(options), {"views": segmenter.views})),
+        rig=build_rig(
+            overridden(
+                camera_for(options, recorded_camera(options.data)), {"views": segmenter.views}
+            )
+        ),
         size_px=size_px,
     )
 

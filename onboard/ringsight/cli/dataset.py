@@ -57,7 +57,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         type=between(64, 8192),
         default=1280,
         metavar="PX",
-        help="of the output (1280)",
+        help="of the paper's lens, or of views (1280)",
     )
     add_input_size(group)
     add(
@@ -193,23 +193,28 @@ def _prepare_warp(options: argparse.Namespace, data: DataSet) -> tuple[About, Ma
     from ringsight.service.assembly import build_rig
     from ringsight.service.config import overridden
     from ringsight_training.dataset.fisheye import Fisheye, Warping
-    from ringsight_training.dataset.projection import paper_lens
+    from ringsight_training.dataset.projection import paper_lens, with_lit_field
     from ringsight_training.dataset.writer import About
 
     camera, are_frames = camera_for(options, data.camera), bool(options.own_frames or data.camera)
+    if are_frames and camera.views == "raw" and not options.views:  # as it was recorded
+        camera = camera.model_copy(update={"views": "auto"})
     if are_frames and (options.focal or not camera.lens or camera.views == "raw"):
         raise ConfigError(
-            "these images are a lens's frames, which can only be unfolded; leave out --focal, and "
-            "give --views, and --lens unless the data set has it"
+            "these images are a lens's frames, which can only be unfolded; leave out --focal and "
+            "--views raw, and give --lens unless the data set has it"
         )
     if not (camera.lens or options.views or options.config):
         camera = camera.model_copy(update={"views": "raw"})
     rig = build_rig(camera, lens=None if camera.lens else paper_lens(options.side_px))
+    assert rig.lens
+    if not are_frames:
+        rig.lens = with_lit_field(rig.lens, rig.field_deg, rig.lens_name)
     input_px = overridden(
         config_from(options).detector, {"input_size": options.input_size}
     ).input_size
     if camera.views == "raw" and options.input_size:
-        raise ConfigError("only views have an input size; give --views, or use --size")
+        raise ConfigError("only views have an input size; give --views, or leave it out")
     input_px = None if camera.views == "raw" else input_px or (options.side_px, options.side_px)
     if input_px:
         check_input_size(input_px, stride=32)
@@ -225,7 +230,6 @@ def _prepare_warp(options: argparse.Namespace, data: DataSet) -> tuple[About, Ma
         thin=options.thin,
         seed=options.seed,
     )
-    assert rig.lens
     about = About(
         names=data.names,
         map_names=data.map_names,

@@ -70,15 +70,16 @@ def _setting(text: str) -> tuple[str, Any]:
 
 
 def run(options: argparse.Namespace) -> None:
-    from ringsight_training.detector.data import read_yolo_set
     from ringsight_training.detector.recipe import PAPER_CHECKPOINT, Recipe
     from ringsight_training.options import recipe_from
 
     recipe = recipe_from(Recipe, vars(options))
     if (options.width or options.max_channels) and not options.from_scratch:
         raise ConfigError("a checkpoint has its own width; add --from-scratch, or leave it out")
-    data = read_yolo_set(options.data)
     with needs_train_extra("training"):
+        from ringsight_training.detector.data import read_yolo_set
+
+        data = read_yolo_set(options.data)
         from ringsight_export.checkpoint import find_checkpoint, load_checkpoint, load_ultralytics
 
         load_ultralytics()

@@ -11,7 +11,6 @@ import numpy as np
 from ringsight.arrays import Size
 from ringsight.capture.frame import Frame
 from ringsight.capture.images import read_image
-from ringsight.errors import LensError
 from ringsight.views.planner import Planner
 from ringsight.views.rig import Rig
 from ringsight.views.table import build_table
@@ -41,12 +40,9 @@ class Fisheye:
         if not how.focals_px:
             for item in items[:: max(1, len(items) // _FRAMES_FOR_THE_LIT_FIELD)]:
                 planner = rig.planner_for(Frame((read_image(item.image),)))
-        elif rig.lens.size_px:
-            planner = Planner(rig.camera_for(rig.lens.size_px), rig.views)
         else:
-            raise LensError(
-                f"{rig.lens_name} states no image size; add image_width and image_height"
-            )
+            assert rig.lens.size_px
+            planner = Planner(rig.camera_for(rig.lens.size_px), rig.views)
         self._planner = planner
         self._projector = Projector(planner.camera)
         self._unfolding = lru_cache(4)(self._unfolding_for)

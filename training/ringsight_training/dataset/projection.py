@@ -1,6 +1,7 @@
 """Shows an ordinary photo to a wide lens, as if it were the scene."""
 
-from dataclasses import dataclass
+import logging
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import cv2
@@ -8,12 +9,15 @@ import numpy as np
 from numpy.random import Generator
 
 from ringsight.arrays import Floats, Image, Size
-from ringsight.geometry.lens import Lens, pixel_grid, rays_at
+from ringsight.errors import LensError
+from ringsight.geometry.lens import Lens, off_axis, pixel_grid, rays_at
 from ringsight.geometry.mounts import looking_at
-from ringsight.geometry.radial import Equidistant
+from ringsight.geometry.radial import Equidistant, Scaramuzza
 from ringsight.views.camera import Camera
 from ringsight.views.table import UNSEEN, SamplingTable, halvings
 
+_log = logging.getLogger("ringsight.training")
+_MOST_FISHEYE_DEG = 105
 _MOST_TILT_DEG, _MOST_CROPPED = 15, 0.2
 _AIMS_IN_A_RING = 4
 _FAR = 1e6
@@ -29,6 +33,24 @@ def paper_lens(size_px: int) -> Lens:
         size_px=(size_px, size_px),
         field_deg=(0, 90),
     )
+
+
+def with_lit_field(lens: Lens, field_deg: tuple[float, float] | None, name: str) -> Lens:
+    """In flight the frames tell which part of a lens is lit. Here there are none."""
+    if not lens.size_px:
+        raise LensError(f"{name} states no image size; add image_width and image_height")
+    if field_deg := field_deg or lens.field_deg:
+        return replace(lens, field_deg=field_deg)
+    (x, y), (width, height) = lens.center_px, lens.size_px
+    edges = off_axis(lens.unproject([[0, y], [width - 1, y], [x, 0], [x, height - 1]]))
+    edges_deg = np.degrees(np.nan_to_num(edges, nan=lens.field_rad[1]))
+    if isinstance(lens, Scaramuzza) or edges_deg.min() > _MOST_FISHEYE_DEG:
+        raise LensError(
+            f"{name} does not say which angles are lit, and may be a ring's; give --field-deg, "
+            "which ringsight lens FILE --image FRAME tells"
+        )
+    _log.info("taking the lens as lit from 0 to %.0f degrees; see --field-deg", edges_deg.max())
+    return replace(lens, field_deg=(0, float(edges_deg.max())))
 
 
 @dataclass(frozen=True)

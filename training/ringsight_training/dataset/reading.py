@@ -11,6 +11,7 @@ from ringsight.arrays import Size
 from ringsight.capture.images import read_image
 from ringsight.errors import RingsightError
 from ringsight.files import sha256_of
+from ringsight.service.config import CameraConfig
 from ringsight_training.dataset.coco import coco_files, read_coco
 from ringsight_training.dataset.footage import VIDEO_SUFFIXES, read_footage
 from ringsight_training.dataset.names import Merging
@@ -88,6 +89,13 @@ def _read(source: Path, how: Reading) -> list[DataSet]:
         masks = Source(folder=source, class_file=how.class_file, ignore=how.ignore)
         found = read_semantic(masks, how.merging)
     return [found or read_footage(source, how.every_s, how.scratch)]
+
+
+def recorded_camera(folder: Path) -> CameraConfig | None:
+    """Whose frames a set's images are, if Ringsight wrote it."""
+    refuse_unfinished(folder)
+    files = coco_files(folder) if was_written_here(folder) else []
+    return read_coco(files[-1]).camera if files else None
 
 
 def _warn_of_unused(source: Path, items: list[Item]) -> None:

@@ -1,5 +1,6 @@
 """The settings of a run."""
 
+import math
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -8,6 +9,12 @@ from ringsight.views.label_planner import STRIDE
 
 PAPER_CHECKPOINT = "yolov8s-seg.pt"
 _SMALL_SET = 2000  # training images
+_FEWEST_WARM_UP_STEPS, _RATE_WITHOUT_WARM_UP = 15, 1e-4
+
+
+def _adam(rate: float) -> dict[str, Any]:
+    """Ultralytics' own choice of optimiser would ignore the rate."""
+    return {"optimizer": "AdamW", "lr0": rate, "warmup_bias_lr": 0.0}
 
 
 class Recipe(BaseModel):
@@ -32,6 +39,13 @@ class Recipe(BaseModel):
             images < _SMALL_SET if self.small_set is None else self.small_set
         )
 
+    def small_set_defaults(self, images: int) -> dict[str, Any]:
+        """Ultralytics would gather 64 images for each step; and its rate needs a warm-up, which
+        it ends after three epochs, or before the last."""
+        warm_up_steps = min(3, self.epochs - 1) * math.ceil(images / self.batch_size)
+        slow = _adam(_RATE_WITHOUT_WARM_UP) if warm_up_steps < _FEWEST_WARM_UP_STEPS else {}
+        return {"nbs": self.batch_size} | slow
+
     @property
     def overrides(self) -> dict[str, Any]:
         """By Ultralytics' names."""
@@ -42,6 +56,6 @@ class Recipe(BaseModel):
             "seed": self.seed,
             "device": {"auto": "", "cuda": "0"}.get(self.device, self.device),
         }
-        if self.learning_rate:  # its own choice of optimiser would ignore the rate
-            chosen |= {"optimizer": "AdamW", "lr0": self.learning_rate, "warmup_bias_lr": 0.0}
+        if self.learning_rate:
+            chosen |= _adam(self.learning_rate)
         return chosen | dict(self.settings)

@@ -76,8 +76,8 @@ class Run:
         is_small = recipe.is_small_set(len(data.train), from_scratch=not start)
         if resume:
             self._settings["resume"] = str(self._unfinished())
-        elif is_small:  # Ultralytics would gather 64 images for each step
-            self._settings.setdefault("nbs", recipe.batch_size)
+        elif is_small:
+            self._settings = recipe.small_set_defaults(len(data.train)) | self._settings
         if is_small:
             _log.info("a small set: batch norm is kept as it is, and each batch is a step")
         try:

@@ -80,19 +80,22 @@ def students(data: Path, folder: Path) -> None:
         row(f"Stock, {views}", weights, "--views", views)
     row("Stock, one tile", weights, tile=True)
     taught = make(folder / "taught", "dataset", "label", coco, "--val-share", 0.1)
-    for name, source in (("teacher", taught), ("true", coco)):
-        warped = make(folder / f"{name}-warped", *warp, source, "--variants", 0, "--val-share", 0.1)
-        student = make(folder / f"{name}.pt", *train, warped, "--epochs", 6)
-        row(f"Student of {name} labels, raw", student)
-        row(f"Student of {name} labels, one tile", student, tile=True)
-    row(
-        "The same without care, raw",
-        make(folder / "plain.pt", *train, warped, "--epochs", 6, "--no-small-set"),
+    few = "--variants", 0, "--val-share", 0.1
+    teacher, true = (
+        make(folder / f"{name}-warped", *warp, source, *few)
+        for name, source in (("teacher", taught), ("true", coco))
     )
-    through = "--config", folder / "tile150.toml", "--variants", 0, "--val-share", 0.1
-    warped = make(folder / "tile-warped", *warp, coco, *through)
-    student = make(folder / "tile.pt", *train, warped, "--epochs", 6)
-    row("Student of true labels through the tile, one tile", student, tile=True)
+    tiled = make(folder / "tile-warped", *warp, coco, *few, "--config", folder / "tile150.toml")
+    lessons = {
+        "teacher": [teacher],
+        "true": [true],
+        "plain": [true, "--no-small-set"],
+        "tile": [tiled],
+    }
+    for epochs in (3, 6):
+        for name, lesson in lessons.items():
+            student = make(folder / f"{name}{epochs}.pt", *train, *lesson, "--epochs", epochs)
+            row(f"Student, {name}, {epochs} epochs", student, tile=name == "tile")
 
 
 def drones(data: Path, folder: Path) -> None:

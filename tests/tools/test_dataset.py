@@ -239,13 +239,13 @@ def test_a_users_lens_and_views_carry_the_labels_too(tmp_path, cli):
 def test_a_lens_that_may_be_a_ring_must_tell_its_field(tmp_path, cli):
     (lens := tmp_path / "ring.yaml").write_text(RING.replace("field_deg: [50, 120]\n", ""))
     source, out = write_source(tmp_path / "in", "masks"), tmp_path / "out"
+    (source / "classes.txt").write_text("blue, 2\nred, 1\ngrey, 0\n")  # not the model's order
     command = "dataset", "fisheye", source, "-o", out, "--lens", lens, "--mount", "down"
     assert "--field-deg" in cli(*command, fails=True)
     cli(*command, "--field-deg", 50, 120, "--views", "raw", "--focal", 300, "--variants", 0)
     assert load_lens(out / "lens.yaml").field_deg == (50, 120)
     model = write_color_segmenter(tmp_path / "colors.onnx")
-    (classes := tmp_path / "classes.txt").write_text("grey\nred\nblue\n")
-    told = cli("evaluate", model, out, "--views", "auto", "--classes", classes, "--json")
+    told = cli("evaluate", model, out, "--views", "auto", "--json")
     assert "lit from" not in told
     assert json.loads(told.splitlines()[0])["miou"] > 80
 

@@ -98,6 +98,7 @@ def source_from(options: argparse.Namespace) -> Source:
     from ringsight.service.config import overridden
     from ringsight.views.label_planner import STRIDE
     from ringsight_training.dataset.reading import recorded_camera
+    from ringsight_training.dataset.writer import own_class_file
     from ringsight_training.segmenter.source import Source
 
     given = {"input_size": options.input_size, "views": options.views}
@@ -106,7 +107,7 @@ def source_from(options: argparse.Namespace) -> Source:
         check_input_size(size_px, STRIDE)
     return Source(
         folder=options.data,
-        class_file=options.classes,
+        class_file=options.classes or own_class_file(options.data),
         ignore=options.ignore,
         rig=build_rig(
             overridden(

@@ -26,7 +26,7 @@ from ringsight_training.dataset.things import ClassMap, Item, Thing
 from ringsight_training.errors import DataError
 from ringsight_training.segmenter.folders import CONTACT_SHEET
 
-_UNFINISHED, _RUN = ".unfinished", ".run"
+_UNFINISHED, _RUN, _CLASSES = ".unfinished", ".run", "classes.json"
 _COPIED = (".jpg", ".jpeg", ".png")
 Entry = dict[str, Any]
 
@@ -57,6 +57,11 @@ def write_picture(path: Path, image: Image) -> None:
 
 def was_written_here(folder: Path) -> bool:
     return (folder / _RUN).exists()
+
+
+def own_class_file(folder: Path) -> Path | None:
+    """Our masks are numbered anew, so the values that a model remembers do not apply to them."""
+    return folder / _CLASSES if was_written_here(folder) and (folder / _CLASSES).exists() else None
 
 
 def refuse_unfinished(source: Path) -> None:
@@ -190,7 +195,7 @@ class Writer:
             self._folder / CONTACT_SHEET, draw_contact_sheet(shown, about.names, about.labelled_by)
         )
         if about.map_names:
-            (self._folder / "classes.json").write_text(json.dumps(list(about.map_names)))
+            (self._folder / _CLASSES).write_text(json.dumps(list(about.map_names)))
         if about.camera:
             write_native(self._folder / LENS_FILE, about.camera[1], "The lens of these images.")
         fields: Entry = {split: f"images/{split}" for split in splits}

@@ -215,7 +215,7 @@ def test_refusals_are_one_line(trained, blocks, color_model, tmp_path, capsys):
         (("evaluate", tmp_path / "trap.pt", blocks), "no segmenter checkpoint"),
         (("evaluate", tmp_path / "newer.pt", blocks), "newer format"),
         (("export", tmp_path / "cut.pt", "-o", tmp_path / "m.onnx"), "is cut"),
-        (("evaluate", color_model, blocks), "is a detector"),
+        (("evaluate", color_model, blocks), "knows none of"),
         (("evaluate", trained, blocks, "--split", "val"), "no val folder"),
         (("evaluate", trained, blocks, "--classes", tmp_path / "classes.txt"), "no class 'bird'"),
         (("evaluate", trained, blocks, "--worst", blocks / "test/masks/100.png"), "overwrite"),

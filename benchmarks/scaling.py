@@ -22,7 +22,7 @@ from ringsight.service.detecting import Detecting
 from tests.support.processes import command, free_endpoint
 
 RING = CLIPS["street_ring"]
-RATE_HZ, SECONDS = 5, 10
+RATE_HZ, SECONDS = 5, 6
 
 
 def service_cost(cameras: int, model: Path, video: Path, lens: Path, scratch: Path) -> float:
@@ -38,7 +38,7 @@ def service_cost(cameras: int, model: Path, video: Path, lens: Path, scratch: Pa
     with subprocess.Popen(command("run", config), stderr=subprocess.DEVNULL) as service:
         try:
             with Client(endpoint, max_age_s=5) as eyes:
-                time.sleep(6)
+                time.sleep(3)
                 marks = []
                 for wait_s in (SECONDS, 0):
                     results = sum(eyes.latest(name, timeout_s=10).sequence for name in names)
@@ -60,7 +60,9 @@ def main() -> None:
     pictures = [frame.to_bgr() for frame in open_footage(video)]
     with TemporaryDirectory() as folder:
         scratch = Path(folder)
-        one, four = (service_cost(count, model, video, lens, scratch) for count in (1, 4))
+        costs = [[service_cost(n, model, video, lens, scratch) for n in (1, 4)] for _ in range(5)]
+        one, four = np.median(costs, axis=0)
+        print("Four cameras over one, by round:", *(f"{b / a:.2f}" for a, b in costs))
         print(
             f"One camera: {one:.0f} CPU ms a result. Four: {four:.0f}, {four / one:.2f} times that"
         )

@@ -19,7 +19,6 @@ from ringsight.service import segmenting
 from ringsight.service.config import Config, DetectorConfig
 from ringsight.service.detecting import input_size
 from ringsight.views.blank import BlankCheck
-from ringsight.views.label_planner import in_strides
 from ringsight.views.layout import Layout
 from ringsight.views.planner import Planner
 from ringsight.views.rig import Rig
@@ -121,8 +120,6 @@ def _layout(
         return planner.layout(
             input_size(model, planner, DetectorConfig(input_size=size_px), nominal=stills)
         )
-    if stills:
-        size_px = size_px or model.fixed_size or in_strides(model.nominal_size)
     views = how.config.segmenter.views or how.rig.views
-    wanted = segmenting.choose_input(model, planner.camera, views, size_px)
+    wanted = segmenting.choose_input(model, planner.camera, views, size_px, nominal=stills)
     return segmenting.lay_out_views(model, planner.camera, wanted, views)

@@ -5,6 +5,7 @@ They are as TensorRT takes them: signed, around zero, by channel only for weight
 
 import re
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 
 import cv2
 import numpy as np
@@ -26,8 +27,7 @@ _CLIPS = np.geomspace(0.05, 1, 32)  # the shares of the largest value that are t
 
 def quantized(source: onnx.ModelProto, pictures: Sequence[Image]) -> onnx.ModelProto:
     """The ranges are those that the pictures, BGR and of one size, bring about."""
-    model = onnx.ModelProto()
-    model.CopyFrom(source)
+    model = deepcopy(source)
     graph = model.graph
     weights = {tensor.name: tensor for tensor in graph.initializer}
     layers = {

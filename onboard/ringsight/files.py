@@ -56,6 +56,13 @@ def check_outputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
         taken.append(output)
 
 
+def check_new_folder(path: Path) -> None:
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise OutputError(f"{path} exists and is no empty folder; choose another name")
+    if not path.parent.is_dir():
+        raise OutputError(f"the folder of output {path} does not exist; create it first")
+
+
 @contextmanager
 def written_whole(path: Path) -> Iterator[Path]:
     """Gives a path to write to, which becomes `path` only if the block succeeds."""

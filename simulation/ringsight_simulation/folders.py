@@ -7,17 +7,15 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ringsight.errors import OutputError
+from ringsight.files import check_new_folder
 
 
 @contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
     """Gives a folder to fill, which becomes `path` only if the block succeeds."""
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
-        raise OutputError(f"{path} exists and is no empty folder; choose another name")
+    check_new_folder(path)
     if path.resolve() == Path.cwd():
         raise OutputError("the output cannot be the current folder; name a new one")
-    if not path.parent.is_dir():
-        raise OutputError(f"the folder of output {path} does not exist; create it first")
     draft = path.resolve().with_name(f".draft-{secrets.token_hex(4)}")
     try:
         draft.mkdir()

@@ -1,4 +1,4 @@
-"""Data sets of coloured shapes: wherever the pixels go, the labels must be on that colour."""
+"""`dataset fisheye`: wherever the pixels go, the labels must be on that colour."""
 
 import json
 import shutil
@@ -6,151 +6,14 @@ import shutil
 import cv2
 import numpy as np
 import pytest
-from faster_coco_eval import COCO
-from faster_coco_eval.core import mask as rle
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 
-from benchmarks.polygons import round_trip_ious
 from ringsight import load_lens
 from ringsight.geometry.outlines import rasterize
-from ringsight_training.dataset.coco import read_coco, run_lengths
-from ringsight_training.dataset.polygons import parts_of, polygon_of
-from ringsight_training.dataset.splits import Splitting, divided, with_videos
-from ringsight_training.dataset.things import Item, Patch
 from ringsight_training.detector.data import read_yolo_set
-from tests.support.color_model import BLUE, RED
 from tests.support.color_segmenter import write_color_segmenter
 from tests.support.scenes import write_video
-
-SIZE = 400, 300
-BOXES = {"red": (60, 50, 70, 50), "blue": (250, 170, 60, 80)}
-COLORS = {"red": RED, "blue": BLUE}
-NAMES = "a-1", "a-2", "b-1", "b-2", "c-1"
-
-
-def photo(seed=0):
-    picture = np.random.default_rng(seed).integers(90, 130, (*SIZE[::-1], 1), np.uint8).repeat(3, 2)
-    for name, (x, y, width, height) in BOXES.items():
-        picture[y : y + height, x : x + width] = COLORS[name]
-    return picture
-
-
-def corners(x, y, width, height):
-    return np.array([[x, y], [x + width, y], [x + width, y + height], [x, y + height]])
-
-
-def write_source(folder, form):
-    (folder / "images").mkdir(parents=True)
-    for seed, name in enumerate(NAMES):
-        cv2.imwrite(str(folder / f"images/{name}.png"), photo(seed))
-    if form == "coco":
-        annotations = [
-            {
-                "image_id": image,
-                "category_id": 7 + n,
-                "bbox": box,
-                "segmentation": [corners(*box).ravel().tolist()],
-            }
-            for image in range(len(NAMES))
-            for n, box in enumerate(BOXES.values())
-        ]
-        content = {
-            "images": [{"id": n, "file_name": f"{name}.png"} for n, name in enumerate(NAMES)],
-            "categories": [{"id": 7 + n, "name": name} for n, name in enumerate(BOXES)],
-            "annotations": annotations,
-        }
-        (folder / "all.json").write_text(json.dumps(content, indent=1))
-        return folder
-    (labels := folder / {"visdrone": "annotations", "masks": "masks"}.get(form, "labels")).mkdir()
-    (folder / "classes.txt").write_text("background\n" * (form == "masks") + "red\nblue\n")
-    mask, lines = np.zeros(SIZE[::-1], np.uint8), []
-    for n, (x, y, width, height) in enumerate(BOXES.values()):
-        mask[y : y + height, x : x + width] = n + 1
-        points = (
-            [[x + width / 2, y + height / 2], [width, height]]
-            if form == "boxes"
-            else corners(x, y, width, height)
-        )
-        shares = " ".join(map(str, np.divide(points, SIZE).ravel()))
-        lines.append(
-            f"{x},{y},{width},{height},1,{[5, 1][n]},0,0" if form == "visdrone" else f"{n} {shares}"
-        )
-    for name in NAMES:
-        if form == "masks":
-            cv2.imwrite(str(labels / f"{name}.png"), mask)
-        else:
-            (labels / f"{name}.txt").write_text("\n".join(lines))
-    return folder
-
-
-def labelled(folder):
-    """Each image, with its objects' names, entries and masks, as COCO's own library reads them."""
-    for file in sorted(folder.glob("annotations/*.json")):
-        coco, split = COCO(str(file)), file.stem.split("_")[1]
-        for image in coco.dataset["images"]:
-            objects = [
-                (
-                    coco.cats[one["category_id"]]["name"],
-                    one,
-                    "segmentation" in one and coco.annToMask(one) > 0,
-                )
-                for one in coco.imgToAnns[image["id"]]
-            ]
-            path = folder / "images" / split / image["file_name"]
-            yield path, cv2.imread(str(path)), objects
-
-
-def painted(picture, name):
-    blue, _, red = np.moveaxis(picture.astype(int), 2, 0)
-    return (red - blue) * (1 if name in ("red", "car") else -1) > 127
-
-
-def iou(a, b):
-    return (a & b).sum() / (a | b).sum()
-
-
-@pytest.mark.parametrize("seed", range(6))
-def test_polygons_give_any_mask_back(seed):
-    noise = cv2.resize(np.random.default_rng(seed).random((8 * seed + 4, 9 * seed + 5)), (50, 44))
-    mask = noise > 0.5
-    parts = parts_of(Patch.around(mask))
-    assert len(parts) == cv2.connectedComponents(mask.view(np.uint8))[0] - 1
-    assert_array_equal(rasterize([polygon_of(parts) - 0.5], (50, 44)), mask)
-
-
-@pytest.mark.parametrize("width", [1, 2])
-def test_a_diagonal_wire_survives_the_trainers_own_filling(width):
-    wire = sum(np.eye(200, dtype=np.uint8, k=k) for k in range(width)) > 0
-    (polygon,) = parts_of(Patch.around(wire))
-    filled = cv2.fillPoly(np.zeros((200, 200), np.uint8), [polygon.astype(np.int32)], 1) > 0
-    assert filled[wire].all()
-    assert iou(filled, wire) > 0.9
-    assert_array_equal(rasterize([polygon - 0.5], (200, 200)), wire)
-
-
-@pytest.mark.parametrize("seed", range(20))
-def test_run_lengths_are_the_librarys(seed):
-    random = np.random.default_rng(seed)
-    mask = np.zeros((4, 6), np.uint8, order="F")
-    mask[seed % 2 :, seed % 3 :] = random.random((4 - seed % 2, 6 - seed % 3)) < 0.7
-    assert (
-        run_lengths(Patch.around(mask > 0), (6, 4))["counts"] == rle.encode(mask)["counts"].decode()
-    )
-
-
-def test_real_polygons_are_filled_as_the_library_fills_them(data):
-    path = data / "coco_val50/instances_val2017.json"
-    coco = COCO(str(path))
-    for item, image in zip(read_coco(path).items, coco.dataset["images"], strict=True):
-        things = item.things((image["width"], image["height"]))
-        for thing, entry in zip(things, coco.imgToAnns[image["id"]], strict=True):
-            mask = coco.annToMask(entry) > 0
-            mask[thing.patch.slices] ^= thing.patch.mask
-            assert mask.sum() <= 2 + 0.005 * thing.patch.mask.sum()  # ties round either way
-
-
-def test_real_masks_come_back_from_polygons(data):
-    assert all(np.mean(ious) >= 0.97 for ious in round_trip_ious(data).values())
+from tests.tools.shapes import BOXES, SIZE, iou, labelled, painted, photo, write_source
 
 
 def test_the_warp_is_the_papers(tmp_path, cli):
@@ -266,57 +129,6 @@ def test_a_wire_of_one_pixel_stays_whole_though_the_image_shrinks(tmp_path, cli)
             assert 1 <= line.sum() / np.hypot(*np.ptp(np.argwhere(line), axis=0)) < 4  # its width
 
 
-@pytest.mark.parametrize(
-    ("names", "videos"),
-    [
-        ("DJI_0005-0019,DJI_0005-0078,DJI-00760-00001", 2),
-        ("0000001_02999_d_0000005,0000001_07999_d_0000012,0000002_00005_d_0000014", 2),
-        ("seq1/Images/000000,seq1/Images/000100,seq2/Images/000000", 2),
-        ("cat_jpg.rf.0a1,cat_jpg.rf.9f3,dog_jpg.rf.77b", 2),
-        ("0001TP_006690,0001TP_006720,0006R0_f00930,0006R0_f00960", 2),
-        ("flight (1),flight (2),a.mp4_t-1.5,a.mp4_t-2.5", 2),
-        ("test_flight1/0001,test_flight1/0002,test_flight2/0001", 2),
-        ("IMG_0001,IMG_0002,000000006818", 3),
-        ("frame1,frame2,frame_0003", 1),
-    ],
-)
-def test_a_video_lies_on_one_side(names, videos, tmp_path):
-    items = with_videos([[Item(image=tmp_path / f"{n}.jpg") for n in names.split(",")]], False)
-    assert len({item.name for item in items}) == len(items)
-    sides = {(item.video or item.origin, item.split) for item in divided(items, Splitting(0.4))}
-    assert len(sides) == videos
-    assert len({side for _, side in sides}) == min(videos, 2)
-
-
-def test_a_sources_own_split_is_mended(tmp_path):
-    places = {"a-1": "train", "a-2": "train", "a-3": "val", "b-1": "val"}
-    items = [
-        Item(image=tmp_path / side / f"{name}.jpg", split=side) for name, side in places.items()
-    ]
-    sides = {item.name: item.split for item in divided(with_videos([items], False), Splitting())}
-    assert sides == places | {"a-3": "train"}
-
-
-@pytest.mark.parametrize("name", ["{:04d}", "frame_{:04d}"])
-def test_two_sources_of_numbered_frames_are_two_videos(name, tmp_path):
-    sources = [
-        [Item(image=tmp_path / one / f"{name.format(n)}.jpg") for n in range(5)] for one in "ab"
-    ]
-    sides = {(item.video, item.split) for item in divided(with_videos(sources, False), Splitting())}
-    assert sides == {("a", "train"), ("b", "val")}
-
-
-@pytest.mark.parametrize("place", ["{}/park/{}/image/0.png", "images/{}/{}.jpg"])
-def test_numbers_that_begin_anew_in_each_split_keep_it(place, tmp_path):
-    items = [
-        Item(image=tmp_path / place.format(side, number), split=side)
-        for side in ("train", "val", "test")
-        for number in range(3)
-    ]
-    sides = {item.image: item.split for item in divided(with_videos([items], False), Splitting())}
-    assert sides == {item.image: item.split for item in items}
-
-
 def test_class_lists_that_differ_are_refused_and_typing_errors_named(tmp_path, cli):
     for name in "ab":
         write_source(tmp_path / "in" / name, "yolo")
@@ -423,47 +235,3 @@ def test_other_work_is_never_overwritten(tmp_path, cli):
     assert "other sources or options" in cli(*command, out, "--seed", 1, fails=True)
     assert "no empty folder" in cli(*command, tmp_path, fails=True)
     assert "lies in the source" in cli(*command, source / "new", fails=True)
-
-
-def test_scores_are_what_the_labels_imply(color_model, tmp_path, cli):
-    """Every patch is found. Of the five red ones, one has no label and one lies in a crowd; and
-    there is a label where there is nothing."""
-    source = write_source(tmp_path / "in", "coco")
-    content = json.loads((source / "all.json").read_text())
-    content["annotations"][0] |= {
-        "bbox": [190, 140, 20, 20],
-        "segmentation": [corners(190, 140, 20, 20).ravel().tolist()],
-    }
-    content["annotations"][2]["iscrowd"] = 1
-    (source / "all.json").write_text(json.dumps(content))
-    printed = cli(
-        "evaluate", color_model, source, "--json", "--backend", "cpu", "--input-size", "416x320"
-    )
-    report = json.loads(printed.splitlines()[0])
-    red, blue = (report["by_class"][name] for name in BOXES)
-    assert (red["objects"], red["box_precision"], red["box_recall"]) == (4, 75, 75)
-    assert 50 < red["mask_map50"] < 76
-    assert blue["box_map50"] == blue["mask_map50"] == blue["box_precision"] == 100
-    assert blue["mask_map50_95"] > 80
-    rings = {ring["from"]: (ring["objects"], ring["box_recall"]) for ring in report["by_distance"]}
-    assert rings == {0: (1, 0), 25: (5, 100), 50: (3, 100)}
-
-
-def test_scoring_through_views_tells_degrees_off_axis(color_model, tmp_path, cli):
-    source, out = write_source(tmp_path / "in", "yolo"), tmp_path / "out"
-    cli("dataset", "fisheye", source, "-o", out, "--focal", 150, "--size", 512, "--val-share", 1)
-    table = cli(
-        "evaluate",
-        color_model,
-        out,
-        "--views",
-        "auto",
-        "--backend",
-        "cpu",
-        "--input-size",
-        "512x256",
-    )
-    rows = {line[:10].strip(): line[10:].split() for line in table.splitlines()}
-    assert rows["all"][0] == "10"
-    assert rows["all"][5] == "100.0"
-    assert rows["30 to 60"][0] == "10"  # 34 and 41 degrees

@@ -19,7 +19,7 @@ from ringsight_training.teacher.windows import windows_for
 from tests.support.color_model import RED
 from tests.support.color_segmenter import write_color_segmenter
 from tests.support.processes import command
-from tests.tools.test_dataset import iou, labelled, painted
+from tests.tools.shapes import iou, labelled, painted
 
 
 @pytest.fixture(scope="module", autouse=True)

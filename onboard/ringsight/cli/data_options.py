@@ -15,10 +15,11 @@ from ringsight.cli.options import (
     chosen_camera,
     names,
 )
+from ringsight.cli.settings import config_from
 from ringsight.errors import BackendError, first_line
 
 if TYPE_CHECKING:
-    from ringsight.service.config import CameraConfig, Config
+    from ringsight.service.config import CameraConfig
     from ringsight_training.dataset.reading import Reading
     from ringsight_training.segmenter.source import Source
 
@@ -73,12 +74,6 @@ def reading_from(options: argparse.Namespace, scratch: Path) -> Reading:
     return Reading(
         scratch=scratch, merging=merging, class_file=options.classes, ignore=options.ignore
     )
-
-
-def config_from(options: argparse.Namespace) -> Config:
-    from ringsight.service.config import Config, load_config
-
-    return load_config(options.config) if options.config else Config()
 
 
 def camera_for(options: argparse.Namespace, recorded: CameraConfig | None = None) -> CameraConfig:

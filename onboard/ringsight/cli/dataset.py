@@ -14,7 +14,6 @@ from ringsight.cli.data_options import (
     add_class_options,
     add_merging_options,
     camera_for,
-    config_from,
     needs_train_extra,
     reading_from,
 )
@@ -25,6 +24,7 @@ from ringsight.cli.options import (
     between,
     names,
 )
+from ringsight.cli.settings import config_from
 from ringsight.errors import ConfigError
 
 if TYPE_CHECKING:

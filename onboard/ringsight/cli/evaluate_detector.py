@@ -7,7 +7,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from ringsight.cli.data_options import camera_for, config_from, reading_from
+from ringsight.cli.data_options import camera_for, reading_from
+from ringsight.cli.settings import config_from
 
 _log = logging.getLogger(__name__)
 _COLUMNS = {

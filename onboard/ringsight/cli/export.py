@@ -11,9 +11,9 @@ from ringsight.cli.data_options import (
     add_class_options,
     add_merging_options,
     camera_for,
-    config_from,
 )
 from ringsight.cli.options import add_camera_options, add_config_choice, add_input_size
+from ringsight.cli.settings import config_from
 from ringsight.errors import ConfigError
 
 _MEASURES = {"miou": "mIoU", "mask_map50": "mask mAP50", "box_map50": "box mAP50"}

@@ -22,10 +22,16 @@ def add_network_options(parser: argparse.ArgumentParser) -> None:
     add_runtime_options(group)
 
 
-def configured(options: argparse.Namespace) -> "Config":
-    from ringsight.service.config import Config, load_config, overridden
+def config_from(options: argparse.Namespace) -> "Config":
+    from ringsight.service.config import Config, load_config
 
-    config = load_config(options.config) if options.config else Config()
+    return load_config(options.config) if options.config else Config()
+
+
+def configured(options: argparse.Namespace) -> "Config":
+    from ringsight.service.config import overridden
+
+    config = config_from(options)
     detector = overridden(config.detector, vars(options))
     for_segmenter = {
         "model": options.segmenter,

@@ -1,6 +1,7 @@
 """What the edits of ONNX graphs share."""
 
 from collections.abc import Iterable, Sequence
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -51,8 +52,7 @@ def drop_unused(graph: onnx.GraphProto) -> None:
 
 def extract(model: onnx.ModelProto, outputs: Sequence[str]) -> onnx.ModelProto:
     """The part that gives these tensors, which hold floats."""
-    part = onnx.ModelProto()
-    part.CopyFrom(model)
+    part = deepcopy(model)
     del part.graph.output[:], part.graph.value_info[:]
     part.graph.output.extend(
         helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in outputs
@@ -62,8 +62,7 @@ def extract(model: onnx.ModelProto, outputs: Sequence[str]) -> onnx.ModelProto:
 
 
 def with_size(model: onnx.ModelProto, size_px: Size) -> onnx.ModelProto:
-    fixed = onnx.ModelProto()
-    fixed.CopyFrom(model)
+    fixed = deepcopy(model)
     dims = fixed.graph.input[0].type.tensor_type.shape.dim
     for dim, length in zip(dims, (1, 3, size_px[1], size_px[0]), strict=True):
         dim.dim_value = length

@@ -4,6 +4,8 @@ What follows the last learned layer stays FP32: FP16 holds a coordinate above 10
 whole pixel. Inputs and outputs keep their types.
 """
 
+from copy import deepcopy
+
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
@@ -32,8 +34,7 @@ def is_half(model: onnx.ModelProto) -> bool:
 
 
 def to_half(source: onnx.ModelProto) -> onnx.ModelProto:
-    model = onnx.ModelProto()
-    model.CopyFrom(source)
+    model = deepcopy(source)
     graph = model.graph
     weights = {tensor.name: tensor for tensor in graph.initializer}
     # A quantised layer must read its DequantizeLinear directly, or it is not run in INT8.

@@ -4,6 +4,7 @@ import os
 import platform
 import sys
 import threading
+from copy import deepcopy
 from functools import cache
 from importlib.util import find_spec
 from typing import Any
@@ -40,8 +41,7 @@ def _requantized(source: onnx.ModelProto) -> onnx.ModelProto:
     the scale into the next layer's whole-numbered weights, and is wrong by tens of per cent."""
     if not is_quantized(source):
         return source
-    model = onnx.ModelProto()
-    model.CopyFrom(source)
+    model = deepcopy(source)
     joined = {node.output[0] for node in model.graph.node if node.op_type == "Concat"}
     add, nodes = Nodes(model.graph, "ringsight/again"), []
     for node in model.graph.node:

@@ -73,7 +73,7 @@ class Overlay:
             for one in result.detections:
                 color = _COLORS[one.class_id % len(_COLORS)]
                 _outline(picture, one.mask.rings_px, color, round(3 * scale), closed=True)
-                _write(
+                write_text(
                     picture,
                     f"{one.label} {one.score:.2f}" + f" #{one.track_id}" * bool(one.track_id),
                     one.center_px,
@@ -81,7 +81,7 @@ class Overlay:
                     scale,
                 )
         if status != "ok":
-            _write(picture, status.upper(), (10, 90 * scale), [0, 0, 255], 3 * scale)
+            write_text(picture, status.upper(), (10, 90 * scale), [0, 0, 255], 3 * scale)
         return picture
 
 
@@ -146,10 +146,12 @@ def _outline(
     cv2.polylines(picture, fixed, closed, color, width, cv2.LINE_AA, _SUBPIXEL_BITS)
 
 
-def _write(
+def write_text(
     picture: Image, text: str, at: tuple[float, ...], color: list[int], scale: float
-) -> None:
+) -> int:
+    """On a black ground. Gives its width."""
     (width, height), below = cv2.getTextSize(text, cv2.FONT_HERSHEY_SIMPLEX, scale, 1)
     x, y = max(0, min(round(at[0]), picture.shape[1] - width)), max(height, round(at[1]))
     cv2.rectangle(picture, (x, y - height), (x + width, y + below), (0, 0, 0), cv2.FILLED)
     cv2.putText(picture, text, (x, y), cv2.FONT_HERSHEY_SIMPLEX, scale, color, 1, cv2.LINE_AA)
+    return width

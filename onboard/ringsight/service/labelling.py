@@ -13,7 +13,7 @@ from ringsight.service.analysis import Engines
 from ringsight.service.config import SegmenterConfig
 from ringsight.service.world_messages import fill_pose
 from ringsight.telemetry.pose import NO_POSES, Poses
-from ringsight.views.label_planner import LabelPlanner, SegmenterInput, in_strides
+from ringsight.views.label_planner import LabelPlanner, SegmenterInput
 from ringsight.views.layout import Layout
 from ringsight.views.planner import Planner, ViewChoice
 from ringsight.views.rig import Rig
@@ -100,10 +100,8 @@ class Labelling:
     def start(self, rig: Rig, first: Frame, *, sizes_vary: bool = False) -> LabellingPipeline:
         config, model, camera = self._config, self._model, rig.planner_for(first).camera
         views = config.views or rig.views
-        size_px = config.input_size
-        if sizes_vary and rig.lens is None:  # the first image may be the smallest
-            size_px = size_px or model.fixed_size or in_strides(model.nominal_size)
-        wanted = segmenting.choose_input(model, camera, views, size_px)
+        nominal = sizes_vary and rig.lens is None
+        wanted = segmenting.choose_input(model, camera, views, config.input_size, nominal=nominal)
         layout = segmenting.lay_out_views(model, camera, wanted, views)
         engine = self._engines.get(
             wanted,

@@ -20,7 +20,7 @@ from ringsight.perception.segmenter_model import (
     read_segmenter,
 )
 from ringsight.views.camera import Camera
-from ringsight.views.label_planner import LabelPlanner, SegmenterInput
+from ringsight.views.label_planner import LabelPlanner, SegmenterInput, in_strides
 from ringsight.views.layout import Layout
 from ringsight.views.planner import ViewChoice
 from ringsight.wire import ringsight_pb2 as pb
@@ -42,12 +42,19 @@ def load_segmenter(
 
 
 def choose_input(
-    model: SegmenterModel, camera: Camera, views: ViewChoice = "auto", size_px: Size | None = None
+    model: SegmenterModel,
+    camera: Camera,
+    views: ViewChoice = "auto",
+    size_px: Size | None = None,
+    *,
+    nominal: bool = False,
 ) -> SegmenterInput:
+    """`nominal` is for images of several sizes, as the first may be the smallest."""
     if model.diet == "views" and camera.lens is None:
         _log.warning("%s was trained on unfolded views, and there is no lens", model.shown_as)
     planner = LabelPlanner(camera, views, model.diet)
-    size_px = size_px or model.fixed_size or planner.natural_size(model.nominal_size)
+    size_for = in_strides if nominal else planner.natural_size
+    size_px = size_px or model.fixed_size or size_for(model.nominal_size)
     wraps = model.wraps and (model.is_engine or planner.is_panorama)
     return SegmenterInput(model.check_size(size_px), wraps)
 

@@ -9,10 +9,12 @@ import numpy as np
 
 from ringsight.arrays import Image
 from ringsight.capture.images import read_image
+from ringsight.drawing.overlay import write_text
 from ringsight.drawing.segment_overlay import PALETTE
 
 _COLUMNS, _ROWS, _CELL_PX, _HEADING_PX = 3, 4, 640, 36
-_GREY, _WHITE = (160, 160, 160), (255, 255, 255)
+_GREY, _WHITE = [160, 160, 160], [255, 255, 255]
+_TEXT = 0.6  # its scale
 _SHIFT = 4  # OpenCV draws in sixteenths of a pixel
 Labelled = tuple[Path, list[dict[str, Any]]]  # an image and its COCO annotations
 
@@ -28,7 +30,13 @@ def draw_contact_sheet(images: Sequence[Labelled], names: list[str], labelled_by
         top, left = 2 * _HEADING_PX + index // _COLUMNS * height, index % _COLUMNS * _CELL_PX
         sheet[top : top + len(cell), left : left + cell.shape[1]] = cell
     heading = f"{len(cells)} of {len(images)} images. Grey boxes are ignored."
-    _write(sheet, heading + f" Model-labelled by {labelled_by}" * bool(labelled_by), 8, 26, _WHITE)
+    write_text(
+        sheet,
+        heading + f" Model-labelled by {labelled_by}" * bool(labelled_by),
+        (8, 26),
+        _WHITE,
+        _TEXT,
+    )
     left = 8
     for class_id in sorted(
         {
@@ -38,12 +46,15 @@ def draw_contact_sheet(images: Sequence[Labelled], names: list[str], labelled_by
             if not one["iscrowd"]
         }
     ):
-        left += _write(sheet, names[class_id], left, 26 + _HEADING_PX, _color(class_id)) + 16
+        left += (
+            write_text(sheet, names[class_id], (left, 26 + _HEADING_PX), _color(class_id), _TEXT)
+            + 16
+        )
     return sheet
 
 
-def _color(class_id: int) -> tuple[int, ...]:
-    return tuple(PALETTE[class_id % (len(PALETTE) - 1)].ravel().tolist())
+def _color(class_id: int) -> list[int]:
+    return list(PALETTE[class_id % (len(PALETTE) - 1)].ravel().tolist())
 
 
 def _cell(path: Path, annotations: list[dict[str, Any]]) -> Image:
@@ -66,13 +77,5 @@ def _cell(path: Path, annotations: list[dict[str, Any]]) -> Image:
         for layer in (cell, tint):
             cv2.polylines(layer, rings, True, color, 1, cv2.LINE_AA, _SHIFT)
     cell = cv2.addWeighted(cell, 0.6, tint, 0.4, 0)
-    _write(cell, f"{path.parent.name}/{path.name}", 6, 20, _WHITE)
+    write_text(cell, f"{path.parent.name}/{path.name}", (6, 20), _WHITE, _TEXT)
     return cell
-
-
-def _write(picture: Image, text: str, x: int, y: int, color: tuple[int, ...]) -> int:
-    """Gives the text's width."""
-    (width, height), below = cv2.getTextSize(text, cv2.FONT_HERSHEY_SIMPLEX, 0.6, 1)
-    cv2.rectangle(picture, (x - 2, y - height - 2), (x + width + 2, y + below), (0, 0, 0), -1)
-    cv2.putText(picture, text, (x, y), cv2.FONT_HERSHEY_SIMPLEX, 0.6, color, 1, cv2.LINE_AA)
-    return width

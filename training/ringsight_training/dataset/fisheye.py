@@ -9,7 +9,6 @@ from functools import lru_cache
 import numpy as np
 
 from ringsight.arrays import Size
-from ringsight.capture.frame import Frame
 from ringsight.capture.images import read_image
 from ringsight.views.planner import Planner
 from ringsight.views.rig import Rig
@@ -18,8 +17,7 @@ from ringsight_training.dataset.projection import Projector, Variant
 from ringsight_training.dataset.things import Item
 from ringsight_training.dataset.warp import Warp
 from ringsight_training.dataset.writer import Picture
-
-_FRAMES_FOR_THE_LIT_FIELD = 16
+from ringsight_training.lit_field import planner_after
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,8 +36,7 @@ class Fisheye:
         assert rig.lens is not None
         self._how, self._rig = how, rig
         if not how.focals_px:
-            for item in items[:: max(1, len(items) // _FRAMES_FOR_THE_LIT_FIELD)]:
-                planner = rig.planner_for(Frame((read_image(item.image),)))
+            planner = planner_after(rig, [item.image for item in items])
         else:
             assert rig.lens.size_px
             planner = Planner(rig.camera_for(rig.lens.size_px), rig.views)

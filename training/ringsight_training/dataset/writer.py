@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import cv2
 import numpy as np
@@ -15,11 +14,17 @@ import yaml
 
 from ringsight.arrays import Image, Size
 from ringsight.errors import OutputError
-from ringsight.files import written_whole
+from ringsight.files import check_new_folder, written_whole
 from ringsight.geometry.lens import Lens
 from ringsight.lensfiles.native import write_native
 from ringsight.service.config import CameraConfig
-from ringsight_training.dataset.coco import FORMAT_KEY, FORMAT_VERSION, LENS_FILE, run_lengths
+from ringsight_training.dataset.coco import (
+    FORMAT_KEY,
+    FORMAT_VERSION,
+    LENS_FILE,
+    Entry,
+    run_lengths,
+)
 from ringsight_training.dataset.contact_sheet import draw_contact_sheet
 from ringsight_training.dataset.polygons import parts_of, polygon_of, yolo_line
 from ringsight_training.dataset.things import ClassMap, Item, Thing
@@ -28,7 +33,6 @@ from ringsight_training.segmenter.folders import CONTACT_SHEET
 
 _UNFINISHED, _RUN, _CLASSES = ".unfinished", ".run", "classes.json"
 _COPIED = (".jpg", ".jpeg", ".png")
-Entry = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -73,14 +77,8 @@ def check_folder(folder: Path, sources: Iterable[Path]) -> None:
     for source in sources:
         if folder.resolve().is_relative_to(source.resolve()):
             raise OutputError(f"output {folder} lies in the source {source}; put it beside that")
-    if not folder.parent.is_dir():
-        raise OutputError(f"the folder of output {folder} does not exist; create it first")
-    if (
-        folder.exists()
-        and not (folder / _RUN).exists()
-        and (folder.is_file() or any(folder.iterdir()))
-    ):
-        raise OutputError(f"{folder} exists and is no empty folder; choose another name")
+    if not was_written_here(folder):
+        check_new_folder(folder)
 
 
 class Writer:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
@@ -16,14 +15,13 @@ from ringsight.perception.pipeline import Status
 from ringsight.service.config import DetectorConfig
 from ringsight.service.detecting import Detecting
 from ringsight.views.rig import Rig
-from ringsight_training.dataset.coco import run_lengths
+from ringsight_training.dataset.coco import Entry, run_lengths
 from ringsight_training.dataset.names import Merging, plain
 from ringsight_training.dataset.things import Item, Patch, Thing, speck
 from ringsight_training.errors import DataError
 from ringsight_training.progress import with_progress
 
 LEAST_SCORE, MOST_OBJECTS = 0.001, 500
-Entry = dict[str, Any]
 
 
 @dataclass

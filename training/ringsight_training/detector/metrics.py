@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from faster_coco_eval import COCO, COCOeval_faster
 
-from ringsight_training.detector.evaluation import MOST_OBJECTS, Entry, Notes
+from ringsight_training.dataset.coco import Entry
+from ringsight_training.detector.evaluation import MOST_OBJECTS, Notes
 
 _EVERYWHERE = (0, 181)
 _DEGREES, _PER_CENT = (0, 30, 60, 90, 181), (0, 25, 50, 75, 101)

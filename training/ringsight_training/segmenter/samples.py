@@ -8,20 +8,18 @@ import numpy as np
 
 from ringsight.arrays import Image, Size
 from ringsight.capture.frame import Frame
-from ringsight.capture.images import read_image
 from ringsight.compute.cpu_sampler import CpuSampler
 from ringsight.errors import ConfigError
 from ringsight.views.camera import Camera
 from ringsight.views.label_planner import Diet, LabelPlanner, SegmenterInput, in_strides
 from ringsight.views.rig import Rig
 from ringsight.views.table import UNSEEN, build_table
+from ringsight_training.lit_field import planner_after
 from ringsight_training.segmenter.classes import IGNORED, ClassList
 from ringsight_training.segmenter.folders import Pair
 from ringsight_training.segmenter.source import Source
 from ringsight_training.segmenter.survey import Survey, read_pair
 from ringsight_training.thin import with_thin_classes
-
-_FRAMES_FOR_THE_LIT_FIELD = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,8 +85,5 @@ class Samples:
 
 
 def _camera(rig: Rig, found: Survey, size_px: Size) -> Camera:
-    pairs = [pair for pair, contents in found.items() if contents.size_px == size_px]
-    count = _FRAMES_FOR_THE_LIT_FIELD if rig.lens else 1
-    for pair in pairs[:: max(1, len(pairs) // count)]:
-        camera = rig.planner_for(Frame((read_image(pair.image),))).camera
-    return camera
+    images = [pair.image for pair, contents in found.items() if contents.size_px == size_px]
+    return planner_after(rig, images).camera

@@ -1,0 +1,57 @@
+"""No video lies on both sides."""
+
+import pytest
+
+from ringsight_training.dataset.splits import Splitting, divided, with_videos
+from ringsight_training.dataset.things import Item
+
+
+@pytest.mark.parametrize(
+    ("names", "videos"),
+    [
+        ("DJI_0005-0019,DJI_0005-0078,DJI-00760-00001", 2),
+        ("0000001_02999_d_0000005,0000001_07999_d_0000012,0000002_00005_d_0000014", 2),
+        ("seq1/Images/000000,seq1/Images/000100,seq2/Images/000000", 2),
+        ("cat_jpg.rf.0a1,cat_jpg.rf.9f3,dog_jpg.rf.77b", 2),
+        ("0001TP_006690,0001TP_006720,0006R0_f00930,0006R0_f00960", 2),
+        ("flight (1),flight (2),a.mp4_t-1.5,a.mp4_t-2.5", 2),
+        ("test_flight1/0001,test_flight1/0002,test_flight2/0001", 2),
+        ("IMG_0001,IMG_0002,000000006818", 3),
+        ("frame1,frame2,frame_0003", 1),
+    ],
+)
+def test_a_video_lies_on_one_side(names, videos, tmp_path):
+    items = with_videos([[Item(image=tmp_path / f"{n}.jpg") for n in names.split(",")]], False)
+    assert len({item.name for item in items}) == len(items)
+    sides = {(item.video or item.origin, item.split) for item in divided(items, Splitting(0.4))}
+    assert len(sides) == videos
+    assert len({side for _, side in sides}) == min(videos, 2)
+
+
+def test_a_sources_own_split_is_mended(tmp_path):
+    places = {"a-1": "train", "a-2": "train", "a-3": "val", "b-1": "val"}
+    items = [
+        Item(image=tmp_path / side / f"{name}.jpg", split=side) for name, side in places.items()
+    ]
+    sides = {item.name: item.split for item in divided(with_videos([items], False), Splitting())}
+    assert sides == places | {"a-3": "train"}
+
+
+@pytest.mark.parametrize("name", ["{:04d}", "frame_{:04d}"])
+def test_two_sources_of_numbered_frames_are_two_videos(name, tmp_path):
+    sources = [
+        [Item(image=tmp_path / one / f"{name.format(n)}.jpg") for n in range(5)] for one in "ab"
+    ]
+    sides = {(item.video, item.split) for item in divided(with_videos(sources, False), Splitting())}
+    assert sides == {("a", "train"), ("b", "val")}
+
+
+@pytest.mark.parametrize("place", ["{}/park/{}/image/0.png", "images/{}/{}.jpg"])
+def test_numbers_that_begin_anew_in_each_split_keep_it(place, tmp_path):
+    items = [
+        Item(image=tmp_path / place.format(side, number), split=side)
+        for side in ("train", "val", "test")
+        for number in range(3)
+    ]
+    sides = {item.image: item.split for item in divided(with_videos([items], False), Splitting())}
+    assert sides == {item.image: item.split for item in items}

@@ -156,10 +156,26 @@ def test_a_run_that_diverges_keeps_the_older_file(trained, blocks, tmp_path, mon
     assert path.read_bytes() == trained.read_bytes()
 
 
+# Gloo's threads abort a process if they ask for the GIL while Python shuts down. That happens in
+# one run of many; this makes it happen whenever it can.
+UNLUCKY_EXIT = """
+import atexit, os, pathlib
+from ringsight.cli.main import main
+
+@atexit.register
+def abort_if_gloo_runs():
+    if any("gloo" in name.read_text() for name in pathlib.Path("/proc/self/task").glob("*/comm")):
+        os.abort()
+
+raise SystemExit(main())
+"""
+
+
 def test_two_processes_share_the_work(blocks, tmp_path, capsys):
+    (script := tmp_path / "unlucky.py").write_text(UNLUCKY_EXIT)
     port = free_endpoint().rpartition(":")[2]
     launcher = ["torch.distributed.run", "--nproc-per-node", 2, "--master-port", port]
-    command = [sys.executable, "-m", *launcher, "--master-addr", "127.0.0.1", "-m", "ringsight"]
+    command = [sys.executable, "-m", *launcher, "--master-addr", "127.0.0.1", script]
     command += ["train", "segmenter", blocks, "-o", tmp_path / "m.pt", *TINY, "--epochs", 4]
     done = subprocess.run(
         list(map(str, [*command, "--fp32"])),

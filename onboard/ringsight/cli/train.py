@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,7 +19,8 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
     summary = "The Aerial-PASS segmenter, from folders of images and masks."
     segmenter = networks.add_parser("segmenter", help=summary, description=summary)
-    segmenter.set_defaults(train=_train_segmenter)
+    # Under torchrun, Gloo's threads outlive their group.
+    segmenter.set_defaults(train=_train_segmenter, leaves_threads="LOCAL_RANK" in os.environ)
     add = segmenter.add_argument
     add("-o", "--output", type=Path, required=True, metavar="CHECKPOINT", help="the best epoch")
     add("--resume", action="store_true", help="go on from the last epoch that was saved")

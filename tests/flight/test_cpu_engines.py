@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from onnx import GraphProto, TensorProto, helper
 
 from ringsight import bundled
+from ringsight.compute.cpu_sampler import fill_tensor
 from ringsight.compute.graph_edits import Nodes
 from ringsight.compute.ort_engine import open_session
 from ringsight.compute.winograd import tiled_convolution
@@ -45,6 +46,16 @@ def test_tiles_give_the_direct_sum(shape):
     )
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 2, 3, 1)])
+def test_a_tensor_is_filled_however_it_lies_in_memory(dtype, order):
+    picture = np.random.default_rng(0).integers(0, 256, (5, 7, 4), np.uint8)[..., :3]
+    memory = np.zeros(np.take((1, 3, 5, 7), order), dtype)
+    tensor = memory.transpose(np.argsort(order))[:, ::-1]
+    fill_tensor(tensor, picture)
+    assert_allclose(tensor[0], picture[..., ::-1].transpose(2, 0, 1) / 255, atol=1e-3)
+
+
 @pytest.mark.parametrize("size_px", [(64, 64), (352, 96)])
 def test_any_window_of_prototypes_is_the_whole_graphs(size_px):
     model, random = read_model(bundled.DETECTOR), np.random.default_rng(0)
@@ -52,7 +63,7 @@ def test_any_window_of_prototypes_is_the_whole_graphs(size_px):
     assert isinstance(engine, SparseEngine)
     picture = synthetic_picture(size_px)[::-1].copy()
     ((_, expected),) = outputs_for(whole_graph(model, size_px), [picture])
-    outputs_for(engine.trunk, [picture])
+    outputs_for(engine, [picture])
     for _ in range(30):
         (x, right), (y, bottom) = (
             np.sort(random.choice(side // 4 + 1, 2, replace=False)) for side in size_px

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from ringsight.capture.frame import Frame
+from ringsight.capture.frame import Frame, PixelFormat, YuvColors
 from ringsight.compute.cpu_sampler import unfold_once
-from ringsight.geometry.lens import normalized, rays_at
+from ringsight.geometry.lens import normalized, pixel_grid, rays_at
 from ringsight.geometry.mounts import Mount
 from ringsight.geometry.perspective import Pinhole
 from ringsight.geometry.radial import Equidistant
@@ -68,6 +68,37 @@ def test_fine_stripes_on_a_large_sensor_become_grey(period_px):
     camera = Camera(size, FISHEYE.fitted_to(size), Mount(0, -90), tuple(np.radians([40, 100])))
     unfolded = unfold_once(Frame((picture,)), Planner(camera).layout((800, 128)))
     assert unfolded[8:-8, 8:-8].std() < 0.15 * stripes.std()
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_raw_view_puts_each_colour_where_it_belongs(seed):
+    random = np.random.default_rng(seed)
+    size = tuple((random.integers(20, 400, 2) * random.choice([1, 4])).tolist())
+    pixel_format, colors = list(PixelFormat)[seed % 4], YuvColors(full_range=seed % 3 == 0)
+
+    def waves(pixels, count):
+        return 128 + 25 * np.sin(pixels @ random_waves[:, count] / size[0])
+
+    random_waves = random.uniform(-6, 6, (2, 4)) * [[1], [size[0] / size[1]]]
+    channels = iter(range(4))
+    planes = tuple(
+        np.dstack(
+            [waves((pixel_grid(shape[1::-1]) + 0.5) * 2**n - 0.5, next(channels)) for _ in range(c)]
+        )
+        .round()
+        .astype(np.uint8)
+        for shape, (c, n) in zip(pixel_format.plane_shapes(size), pixel_format.value, strict=True)
+    )
+    layout = Planner(Camera(size)).layout((160, 96))
+    unfolded = unfold_once(Frame(planes, pixel_format, colors), layout)
+    rect = layout.views[0].rect
+    pixels = (pixel_grid((rect.width, rect.height)) + 0.5) * size / (rect.width, rect.height) - 0.5
+    truth = np.dstack([waves(pixels, channel) for channel in range(3)])
+    if pixel_format.is_yuv:
+        truth = truth @ colors.bgr_from_yuv[:, :3].T + colors.bgr_from_yuv[:, 3]
+    assert np.abs(unfolded[rect.slices] - truth)[3:-3, 3:-3].mean() < 1
+    unfolded[rect.slices] = 114
+    assert np.abs(unfolded.astype(int) - 114).max() <= 1
 
 
 def lit_deg(*pictures):

@@ -62,6 +62,9 @@ class YuvColors:
             linear = linear * 255 / np.array([219, 224, 224])
         return np.column_stack([linear, -linear @ black])
 
+    def grey(self, level: int) -> tuple[float, float, float]:
+        return level if self.full_range else 16 + level * 219 / 255, 128, 128
+
 
 @dataclass(frozen=True, slots=True)
 class Frame:

@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from ringsight.arrays import Floats, Image
+from ringsight.arrays import Bools, Floats, Image
 from ringsight.capture.frame import Frame, PixelFormat
 from ringsight.views.layout import Layout
 from ringsight.views.table import FILL_LEVEL, UNSEEN, SamplingTable, build_table
@@ -48,6 +48,18 @@ class _PlaneSampler:
                     where=here[box] > 0,
                 )
             top += level_height
+        self._whole = self._as_resize(seen) if len(used) == 1 else None
+
+    def _as_resize(self, seen: Bools) -> tuple[slice, slice] | None:
+        """The place of the whole plane, if the table only scales it, as without a lens."""
+        left, top, width, height = cv2.boundingRect(seen.view(np.uint8))
+        place = slice(top, top + height), slice(left, left + width)
+        for axis, count in enumerate([width, height]):
+            side = self._atlas.shape[1 - axis]
+            even = ((np.arange(count) + 0.5) * side / max(count, 1) - 0.5).clip(0, side - 1)
+            if not np.allclose(self._map[place][..., axis], np.expand_dims(even, axis), 0, 1e-3):
+                return None
+        return place if width else None
 
     def sample(self, plane: Image, fill: float) -> Image:
         if self._copies_plane:
@@ -57,6 +69,11 @@ class _PlaneSampler:
             halve(larger, smaller)
             larger = smaller
         source = plane if self._reads_plane else self._atlas
+        if self._whole:  # a third of the time
+            sampled = np.full((*self._map.shape[:2], plane.shape[2]), round(fill), np.uint8)
+            place = sampled[self._whole]
+            cv2.resize(source, place.shape[1::-1], place)
+            return sampled
         return cv2.remap(source, self._map, None, cv2.INTER_LINEAR, borderValue=(fill,) * 4)
 
 
@@ -76,10 +93,9 @@ class CpuSampler:
         samplers = self._planes[pixel_format]
         if not pixel_format.is_yuv:
             return samplers[0].sample(frame.planes[0], FILL_LEVEL)[..., :3]
-        matrix = frame.colors.bgr_from_yuv
-        grey = np.linalg.solve(matrix[:, :3], FILL_LEVEL - matrix[:, 3])
+        grey = frame.colors.grey(FILL_LEVEL)
         channels = [s.sample(p, f) for s, p, f in zip(samplers, frame.planes, grey, strict=False)]
-        return cv2.transform(cv2.merge(channels), matrix)
+        return cv2.transform(cv2.merge(channels), frame.colors.bgr_from_yuv)
 
 
 def unfold_once(frame: Frame, layout: Layout) -> Image:
@@ -88,5 +104,12 @@ def unfold_once(frame: Frame, layout: Layout) -> Image:
 
 def fill_tensor(tensor: Floats, picture: Image) -> None:
     """BGR bytes to (1, 3, height, width) RGB from 0 to 1."""
-    for channel, plane in zip(tensor[0], cv2.split(picture)[::-1], strict=True):
-        np.multiply(plane, np.float32(1 / 255), out=channel, casting="unsafe")
+    channels = tensor[0, ::-1]
+    pixels = channels.transpose(1, 2, 0)
+    is_interleaved = pixels.flags.c_contiguous
+    parts = (
+        [(pixels, picture)] if is_interleaved else zip(channels, cv2.split(picture), strict=True)
+    )
+    for floats, levels in parts:
+        # Five times as fast as numpy. It writes in place, unless the tensor is of half precision.
+        floats[...] = cv2.addWeighted(levels, 1 / 255, levels, 0, 0, floats, cv2.CV_32F)

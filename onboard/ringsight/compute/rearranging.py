@@ -1,4 +1,4 @@
-"""Rewrites of 1x1 convolutions that keep the values, and save a tenth of a CPU's time."""
+"""Rewrites of convolutions that keep the values, and save a tenth of a CPU's time."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from ringsight.arrays import Floats
+from ringsight.arrays import Floats, Size
 from ringsight.compute.graph_edits import Nodes, drop_unused, set_nodes
 
 
@@ -83,6 +83,34 @@ class _Rewriter:
 
 def _attributes(node: onnx.NodeProto) -> dict[str, Any]:
     return {one.name: helper.get_attribute_value(one) for one in node.attribute}
+
+
+def read_interleaved(graph: onnx.GraphProto, size_px: Size) -> bool:
+    """Lets the first layer take the input's memory as (height, width, BGR), if it can.
+
+    As one channel of three times the width, it needs one pass and not three.
+    """
+    weights = {tensor.name: tensor for tensor in graph.initializer}
+    first, *others = (node for node in graph.node if graph.input[0].name in node.input)
+    stated = _attributes(first)
+    is_plain = stated.get("group", 1) == 1 and set(stated.get("dilations", [1])) == {1}
+    if others or first.op_type != "Conv" or not is_plain or first.input[1] not in weights:
+        return False
+    kernel = numpy_helper.to_array(weights[first.input[1]])[:, ::-1].transpose(0, 2, 3, 1)
+    kernel = kernel.reshape(len(kernel), 1, kernel.shape[1], -1)
+    add = Nodes(graph, "ringsight/interleaved")
+    add(
+        "Conv",
+        add("Reshape", first.input[0], [1, 1, size_px[1], 3 * size_px[0]]),
+        kernel,
+        *first.input[2:],
+        out=first.output[0],
+        kernel_shape=kernel.shape[2:],
+        strides=np.multiply(stated.get("strides", 1), [1, 3]).tolist(),
+        pads=np.multiply(stated.get("pads", 0), [1, 3, 1, 3]).tolist(),
+    )
+    set_nodes(graph, [*add.made, *(node for node in graph.node if node is not first)])
+    return True
 
 
 def rearrange(graph: onnx.GraphProto) -> None:

@@ -27,6 +27,7 @@ class CellGrid:
                 located = view.locate(centers[inside], layout.camera)
                 self.unseen[inside] = ~layout.camera.sees(*located)
         self.twins = self._find_twins(centers)
+        self._twin_sums = _sums(np.asarray((self.twins >= 0).any(axis=0)))
         edges = self.view_edges[self.views]
         depths = np.abs(np.dstack([centers, centers]) - edges).min(axis=2)
         self.seams = self._find_seams(depths)
@@ -63,10 +64,11 @@ class CellGrid:
 
     def are_cut(self, cells_xywh: Ints) -> Bools:
         """Whether each box reaches where the picture ends: a field's edge, or the airframe."""
-        sums = cv2.integral((self.unseen | self._outer_edge).view(np.uint8))
-        x, y = cells_xywh[:, :2].T
-        right, bottom = (cells_xywh[:, :2] + cells_xywh[:, 2:4]).T
-        return np.asarray(sums[bottom, right] - sums[y, right] - sums[bottom, x] + sums[y, x] > 0)
+        return _hold_any(_sums(self.unseen | self._outer_edge), cells_xywh)
+
+    def have_twins(self, cells_xywh: Ints) -> Bools:
+        """Whether some of each box is also shown elsewhere."""
+        return _hold_any(self._twin_sums, cells_xywh)
 
     def views_holding(self, boxes_xyxy: Floats) -> Ints:
         """The view that has most of each box; NO_VIEW for one that lies in padding."""
@@ -85,3 +87,13 @@ class CellGrid:
         low = np.floor(self.cells_of(boxes_xyxy[:, :2])).clip(0, last)
         high = np.ceil(self.cells_of(boxes_xyxy[:, 2:])).clip(0, last)
         return np.hstack([low, high - low + 1]).astype(np.int32)
+
+
+def _sums(marked: Bools) -> Ints:
+    return np.asarray(cv2.integral(marked.view(np.uint8)), np.int32)
+
+
+def _hold_any(sums: Ints, cells_xywh: Ints) -> Bools:
+    x, y = cells_xywh[:, :2].T
+    right, bottom = (cells_xywh[:, :2] + cells_xywh[:, 2:4]).T
+    return np.asarray(sums[bottom, right] - sums[y, right] - sums[bottom, x] + sums[y, x] > 0)

@@ -107,9 +107,10 @@ class Detector:
         if not count:
             return Found(NO_DETECTIONS, truncated, faint)
         instances = self._with_masks(rows[sure], boxes[sure], views[sure])
+        is_cut = self._grid.are_cut(instances.windows.rows)
+        confine_masks(instances, self._grid, is_cut)
         outlines = trace_outlines(instances, self._grid)
         leaders = find_objects(instances, self._grid)
-        is_cut = self._grid.are_cut(instances.windows.rows)
         objects = place_objects(instances, outlines, leaders, is_cut, self.layout)
         return Found(objects, truncated, faint)
 
@@ -133,8 +134,4 @@ class Detector:
         atlas = self._network.mask_logits(np.ascontiguousarray(rows[:, COEFFICIENTS]), windows)
         if not np.isfinite(atlas).all():
             raise InvalidOutput
-        instances = Instances(
-            rows[:, SCORE], rows[:, CLASS].astype(int), boxes, views, windows, atlas
-        )
-        confine_masks(instances, self._grid)
-        return instances
+        return Instances(rows[:, SCORE], rows[:, CLASS].astype(int), boxes, views, windows, atlas)

@@ -6,7 +6,7 @@ from typing import Any, cast
 import contourpy
 import numpy as np
 
-from ringsight.arrays import Floats, Ints
+from ringsight.arrays import Bools, Floats, Ints
 from ringsight.geometry.outlines import Outlines
 from ringsight.perception.cells import CellGrid
 from ringsight.perception.network import Windows
@@ -33,9 +33,9 @@ class Instances:
         return logits, (slice(y, y + height), slice(x, x + width))
 
 
-def confine_masks(instances: Instances, grid: CellGrid) -> None:
+def confine_masks(instances: Instances, grid: CellGrid, is_cut: Bools) -> None:
     """Takes masks off what the camera does not see."""
-    for index in range(len(instances.scores) if grid.unseen.any() else 0):
+    for index in np.flatnonzero(is_cut).tolist():
         logits, cells = instances.logits_of(index)
         if (unseen := grid.unseen[cells]).any():
             inside = logits > 0

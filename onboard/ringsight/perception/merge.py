@@ -45,7 +45,7 @@ def find_objects(instances: Instances, grid: CellGrid) -> Ints:
     leaders = np.arange(len(instances.scores))
     if grid.layout.is_raw:  # then the results are Ultralytics' own
         return leaders
-    overlaps = _overlaps(instances, grid) if len(grid.twins) else {}
+    overlaps = _overlaps(instances, grid)
     same_class = np.equal.outer(instances.class_ids, instances.class_ids)
     halves = []
     for (a, b), there in sorted(overlaps.items()):
@@ -74,24 +74,24 @@ def find_objects(instances: Instances, grid: CellGrid) -> Ints:
 
 def _overlaps(instances: Instances, grid: CellGrid) -> dict[tuple[int, int], _Overlap]:
     found = {}
-    x, y, width, height, left, top = instances.windows.rows.T
-    for index in range(len(instances.scores)):
+    twinned = np.flatnonzero(grid.have_twins(instances.windows.rows))
+    x, y, width, height, left, top = instances.windows.rows[twinned].T
+    views = instances.views[twinned]
+    for place, index in enumerate(twinned.tolist()):
         logits, cells = instances.logits_of(index)
-        if grid.twins[0][cells].max() < 0:
-            continue
         inside = logits > 0
         is_cut = bool(grid.seams[cells][inside].any())
         twins = grid.twins[:, cells[0], cells[1]][:, inside]
         twins, cell_count = twins[twins >= 0], twins.shape[1]
-        visible = grid.views.ravel()[twins, None] == instances.views
+        visible = grid.views.ravel()[twins, None] == views
         rows, columns = np.divmod(twins[:, None], grid.views.shape[1])
         rows, columns = rows - y, columns - x
         boxed = visible & (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
-        boxed[:, index] = False
+        boxed[:, place] = False
         for other in np.flatnonzero(boxed.any(axis=0)).tolist():
             at = boxed[:, other]
             there = instances.atlas[rows[at, other] + top[other], columns[at, other] + left[other]]
-            found[index, other] = _Overlap(
+            found[index, int(twinned[other])] = _Overlap(
                 cell_count, int(visible[:, other].sum()), len(there), int((there > 0).sum()), is_cut
             )
     return found

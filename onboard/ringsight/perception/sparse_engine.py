@@ -60,6 +60,9 @@ class SparseEngine:
     def __init__(self, graph: SplitGraph, open_trunk: Callable[[onnx.ModelProto], Engine]) -> None:
         self.trunk = trunk = open_trunk(graph.trunk)
         self.name, self.input = trunk.name, trunk.input
+        if graph.is_interleaved:
+            pixels = trunk.input.reshape(1, *trunk.input.shape[2:], 3)
+            self.input = pixels[..., ::-1].transpose(0, 3, 1, 2)
         self._levels = [_Runner(level, trunk.outputs[level.source]) for level in graph.levels]
         self._prototypes = _Runner(graph.prototypes, trunk.outputs[graph.prototypes.source])
         self._logits = [o[0].reshape(o.shape[1], -1) for o in trunk.outputs[: len(self._levels)]]

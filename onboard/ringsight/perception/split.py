@@ -11,7 +11,7 @@ from onnx import numpy_helper
 
 from ringsight.arrays import Floats, Size
 from ringsight.compute.graph_edits import Nodes, extract, with_size
-from ringsight.compute.rearranging import rearrange
+from ringsight.compute.rearranging import read_interleaved, rearrange
 from ringsight.perception.branches import Layer, tiled_logits
 
 # Both activations pass so large a value unchanged, so a channel with this bias is a constant.
@@ -36,6 +36,7 @@ class SplitGraph:
     trunk: onnx.ModelProto
     levels: list[Branch]  # each gives box distances and then mask coefficients
     prototypes: Branch  # gives the four finer cells around a corner of the source's
+    is_interleaved: bool  # the trunk takes its input's memory as (height, width, BGR)
 
 
 class _Head:
@@ -62,7 +63,7 @@ class _Head:
 
 
 def split_graph(model: onnx.ModelProto, tiled_px: Size | None = None) -> SplitGraph:
-    """With `tiled_px` the trunk is for FP32 and that size alone, and its class branch is faster."""
+    """With `tiled_px` the trunk is for FP32 and that size alone, and faster."""
     head = _Head(model.graph)
     levels = [level for level in range(8) if f"cv3.{level}.2" in head.nodes]
     try:
@@ -88,8 +89,11 @@ def split_graph(model: onnx.ModelProto, tiled_px: Size | None = None) -> SplitGr
                 tiled_logits(add, outputs[place].name, grids[logits.name], layers) or logits.name
             )
     trunk.graph.node.extend(add.made)
+    is_interleaved = tiled_px is not None and read_interleaved(trunk.graph, tiled_px)
     rearrange(trunk.graph)
-    return SplitGraph(trunk, list(map(Branch, branches, places)), Branch(prototypes, places[-1]))
+    return SplitGraph(
+        trunk, list(map(Branch, branches, places)), Branch(prototypes, places[-1]), is_interleaved
+    )
 
 
 def _grids(model: onnx.ModelProto, size_px: Size) -> dict[str, list[int]]:

@@ -1,7 +1,10 @@
 """No video lies on both sides."""
 
+import cv2
+import numpy as np
 import pytest
 
+from ringsight_training.dataset.reading import Reading, read_sources
 from ringsight_training.dataset.splits import Splitting, divided, with_videos
 from ringsight_training.dataset.things import Item
 
@@ -55,3 +58,25 @@ def test_numbers_that_begin_anew_in_each_split_keep_it(place, tmp_path):
     ]
     sides = {item.image: item.split for item in divided(with_videos([items], False), Splitting())}
     assert sides == {item.image: item.split for item in items}
+
+
+@pytest.mark.parametrize("stills", [False, True])
+def test_videos_in_one_folder_of_numbers_are_told_by_their_looks(stills, tmp_path):
+    random = np.random.default_rng(0)
+    scenes = [cv2.resize(random.integers(0, 256, (5, 8, 3), np.uint8), (400, 120)) for _ in "abcd"]
+    lengths = 6, 1, 1, 7
+    pans = [
+        scene[:, 3 * n :][:, :300]
+        for scene, count in zip(scenes, lengths, strict=True)
+        for n in range(count)
+    ]
+    for number, picture in enumerate(pans):
+        cv2.imwrite(str(tmp_path / f"{number}.jpg"), picture)
+    items = read_sources([tmp_path], Reading(scratch=tmp_path, stills=stills)).items
+    sides = {int(item.name): (item.video, item.split) for item in divided(items, Splitting(0.3))}
+    if stills:
+        assert [sides[n] for n in range(15)] == [("", "train")] * 11 + [("", "val")] * 4
+    else:
+        assert [sides[n] for n in range(15)] == [("0", "train")] * 6 + [("", "train")] * 2 + [
+            ("8", "val")
+        ] * 7

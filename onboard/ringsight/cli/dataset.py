@@ -160,7 +160,7 @@ def run(options: argparse.Namespace) -> None:
         data = read_sources(options.sources, reading)
         splitting = Splitting(options.val_share, options.val, options.test)
         data = replace(data, items=divided(data.items, splitting))
-        digest = check(data)
+        digest = check(data).digest
         about, make = options.prepare(options, data)
         settings = {key: value for key, value in vars(options).items() if key not in _NOT_SETTINGS}
         writer = Writer(options.output, about, repr((digest, about, sorted(settings.items()))))

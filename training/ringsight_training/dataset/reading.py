@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from ringsight.arrays import Size
 from ringsight.capture.images import read_image
@@ -15,6 +16,7 @@ from ringsight.service.config import CameraConfig
 from ringsight_training.dataset.coco import coco_files, read_coco
 from ringsight_training.dataset.footage import VIDEO_SUFFIXES, read_footage
 from ringsight_training.dataset.names import Merging
+from ringsight_training.dataset.runs import with_runs
 from ringsight_training.dataset.semantic import read_semantic
 from ringsight_training.dataset.splits import with_videos
 from ringsight_training.dataset.things import ANY_CLASS, DataSet, Item, Thing
@@ -50,7 +52,9 @@ def read_sources(sources: Sequence[Path], how: Reading) -> DataSet:
             raise DataError(f"{source} has no images; check the path")
         if source.is_dir() and not any(part.map_names for part in parts):
             _warn_of_unused(source, by_source[-1])
-    items = with_videos(by_source, how.stills)
+    items = _named_apart(with_videos(by_source, how.stills))
+    if not how.stills and all(item.split != "val" for item in items):
+        items = with_runs(items, {i.image for own in by_source for i in own if i.video is None})
     found = list(dict.fromkeys(name for one in sets for name in one.names))
     merging = how.merging.spelt_as(found)
     names = merging.targets([*merging.keep, *found])
@@ -63,7 +67,7 @@ def read_sources(sources: Sequence[Path], how: Reading) -> DataSet:
     has_maps = all(item.class_map for item in items)
     return DataSet(
         names,
-        [_merged(item, merging, names) for item in _named_apart(items)],
+        [_merged(item, merging, names) for item in items],
         list(dict.fromkeys(name for one in sets for name in one.map_names)) if has_maps else (),
         sets[0].camera,
         labelled_by=", ".join(dict.fromkeys(one.labelled_by for one in sets if one.labelled_by)),
@@ -144,22 +148,27 @@ def _merged(item: Item, merging: Merging, names: list[str]) -> Item:
     return replace(item, things=things) if item.things else item
 
 
-def check(data: DataSet) -> str:
-    """Reads everything once. Gives a digest that changes with the images and labels."""
+class Checked(NamedTuple):
+    digest: str  # changes with the images and labels
+    sizes_px: set[Size]
+
+
+def check(data: DataSet) -> Checked:
+    """Reads everything once."""
     outcomes = list(in_parallel(_checked, data.items, "checking"))
     if faults := [str(one) for one in outcomes if isinstance(one, RingsightError)]:
         more = f" And {len(faults) - _MOST_FAULTS_NAMED} more." * (len(faults) > _MOST_FAULTS_NAMED)
         raise DataError(". ".join(faults[:_MOST_FAULTS_NAMED]) + "." * bool(more) + more)
-    fine = [one for one in outcomes if not isinstance(one, RingsightError)]
-    counts = sum((labels for labels, _ in fine), Counter[str]())
+    labels, digests, sizes = zip(*(one for one in outcomes if isinstance(one, tuple)), strict=True)
+    counts = sum(labels, Counter[str]())
     if all(item.things for item in data.items):
         if not counts:
             raise DataError("there is no object of these classes; check the labels, and --keep")
         _log.info("objects: %s", ", ".join(f"{n} {name}" for name, n in counts.most_common()))
-    return hashlib.sha256(b"".join(digest for _, digest in fine)).hexdigest()
+    return Checked(hashlib.sha256(b"".join(digests)).hexdigest(), set(sizes))
 
 
-def _checked(item: Item) -> tuple[Counter[str], bytes] | RingsightError:
+def _checked(item: Item) -> tuple[Counter[str], bytes, Size] | RingsightError:
     try:
         height, width = read_image(item.image).shape[:2]
         things = item.things((width, height)) if item.things else []
@@ -167,6 +176,5 @@ def _checked(item: Item) -> tuple[Counter[str], bytes] | RingsightError:
         return error
     shapes = [(one.label, one.box, one.patch and int(one.patch.mask.sum())) for one in things]
     facts = item.name, item.split, sha256_of(item.image), shapes
-    return Counter(one.label for one in things if not one.crowd), hashlib.sha256(
-        repr(facts).encode()
-    ).digest()
+    labels = Counter(one.label for one in things if not one.crowd)
+    return labels, hashlib.sha256(repr(facts).encode()).digest(), (width, height)

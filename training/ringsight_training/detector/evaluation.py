@@ -68,10 +68,15 @@ def _distances(things: list[Thing], size_px: Size, lens: Lens | None) -> list[fl
 
 
 def observe(
-    config: DetectorConfig, rig: Rig, items: Sequence[Item], merging: Merging, notes: Notes
+    config: DetectorConfig,
+    rig: Rig,
+    items: Sequence[Item],
+    merging: Merging,
+    notes: Notes,
+    *,
+    sizes_vary: bool,
 ) -> None:
     first = Frame((read_image(items[0].image),))
-    sizes_vary = any(read_image(i.image).shape != first.planes[0].shape for i in items[1:20])
     config = config.model_copy(
         update={"score_threshold": LEAST_SCORE, "max_detections": MOST_OBJECTS}
     )

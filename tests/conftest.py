@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from pathlib import Path
@@ -28,6 +29,12 @@ def pytest_runtest_makereport(item):
 def _private_folders(tmp_path_factory):
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
     os.environ["YOLO_CONFIG_DIR"] = str(tmp_path_factory.mktemp("ultralytics"))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _short_collections():
+    """With torch imported, a full collection would stop the tests' listeners for 0.3 s."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

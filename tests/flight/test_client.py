@@ -112,9 +112,11 @@ def test_a_restart_is_visible():
     with Client(endpoint, max_age_s=5) as client:
         with pytest.raises(Unavailable, match="absent"):
             client.latest("cam1", timeout_s=0.01)
-        for _ in range(2):
+        for start in range(2):
             with closing(Publisher(endpoint, replay=False)) as publisher:
-                runs.add(outcome(client, publisher).run_id)
+                while (seen := outcome(client, publisher, frame=start)).frame != start:
+                    pass  # the first run's message was sent twice
+                runs.add(seen.run_id)
     assert len(runs) == 2
 
 

@@ -27,9 +27,9 @@ def test_overload_lowers_the_rate_and_not_the_freshness(tmp_path, detector, movi
     ) as flight:
         began_ns = flight.wait("a", "ok").at_ns
         flight.set_faults(slow_s=slow_s, step_s=3600)
-        flight.wait("a", "ok", count=15)
+        flight.wait("a", "ok", count=30)
         flight.set_faults(slow_s=slow_s, step_s=-3600)
-        flight.wait("a", "ok", count=20)
+        flight.wait("a", "ok", count=40)
         health = flight.camera_health("a")
     results = flight.of("a", since_ns=began_ns + 1)
     assert {one.status for one in results} == {"ok"}
@@ -69,7 +69,9 @@ def test_a_rate_limit_and_a_known_delay(tmp_path, detector, moving_clip):
     with flying(tmp_path, detector=detector | {"max_rate_hz": 10}, cameras__a=camera) as flight:
         flight.wait("a", "ok", count=22)
     results = flight.of("a", "ok")[2:]
-    assert np.diff([one.at_ns for one in results]).mean() == pytest.approx(0.1e9, rel=0.1)
+    sent_s = np.array([one.message.header.published_ns for one in results]) / 1e9
+    assert np.diff(sent_s).mean() > 0.09
+    assert np.median(sent_s[2:] - sent_s[:-2]) == pytest.approx(0.2, rel=0.1)  # of five frames
     assert all(0.7 < one.age_s < 1 for one in results)
 
 

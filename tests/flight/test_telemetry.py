@@ -53,6 +53,7 @@ def listening(address):
 
 def assert_follows(link):
     wait_for(lambda: link.attitude_rate_hz > 35 and link.round_trip_ns and not link.fault())
+    wait_for(lambda: link.round_trip_ns < 55e6)  # one exchange has met no stall
     time.sleep(0.6)
     for ago_s in (0.01, 0.1, 0.3):
         captured_ns = time.monotonic_ns() - round(ago_s * 1e9)

@@ -54,11 +54,13 @@ def test_world_bearings_use_the_attitude_at_capture(tmp_path, detector, lens_fil
         telemetry={"source": f"udpin:127.0.0.1:{port}"},
         record={"folder": "flights", "frames": True},
     ) as flight:
+        with Client(flight.endpoint, max_age_s=1) as client:
+            flight.wait("a", "ok", 0)
+            assert client.latest("a", timeout_s=5).detections[0].bearing_ned is None
         with (
             on_udp(port, in_step_with(flight, "a", 0.04, banked)),
             Client(flight.endpoint, max_age_s=1) as client,
         ):
-            assert client.latest("a", timeout_s=5).detections[0].bearing_ned is None
             wait_for(
                 lambda: (
                     client.health().telemetry.has_height and client.health().telemetry.round_trip_ms

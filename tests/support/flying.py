@@ -48,11 +48,11 @@ class Listener:
 
     def _listen(self, endpoint):
         with zmq.Context() as context, context.socket(zmq.SUB) as socket:
-            socket.linger = 0
+            socket.linger, socket.reconnect_ivl = 0, 10
             for prefix in _KINDS:
                 socket.subscribe(prefix)
             socket.connect(endpoint)
-            while self._listening:
+            while self._listening or socket.poll(0):
                 if socket.poll(50):
                     topic, _, payload = socket.recv().partition(b"\0")
                     at_ns, kind = time.monotonic_ns(), _KINDS[topic.decode().partition("/")[0]]

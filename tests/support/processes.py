@@ -1,6 +1,13 @@
+import os
+import random
 import socket
 import subprocess
 import sys
+from contextlib import suppress
+
+# Below those that the kernel hands out, and apart for each worker, so that none is taken meanwhile.
+_FIRST_PORT = 12000 + int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]) % 10 * 2000
+_PORTS = iter(random.sample(range(_FIRST_PORT, _FIRST_PORT + 2000), 2000))
 
 
 def command(*arguments):
@@ -27,6 +34,13 @@ def free_endpoint():
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    for port in _PORTS:
+        with (
+            suppress(OSError),
+            socket.socket() as tcp,
+            socket.socket(type=socket.SOCK_DGRAM) as udp,
+        ):
+            tcp.bind(("127.0.0.1", port))
+            udp.bind(("127.0.0.1", port))
+            return port
+    raise AssertionError("no port is left")

@@ -4,11 +4,13 @@ import json
 import resource
 import shutil
 import subprocess
+import sys
 import time
 
 import cv2
 import numpy as np
 import pytest
+import zmq
 
 from benchmarks.running import replay
 from ringsight import Client
@@ -203,3 +205,32 @@ def test_termination_leaves_no_output(here):
         process.terminate()
     assert process.returncode == 130
     assert set(here.iterdir()) == before
+
+
+SLOW_PREVIEWS = """
+import sys, time, cv2, numpy
+from ringsight.cli.main import main
+from ringsight.drawing.previews import Previews
+
+def send(*_):
+    until_s = time.monotonic() + 3
+    while time.monotonic() < until_s:
+        cv2.imencode(".jpg", numpy.zeros((2000, 2000, 3), "u1"))
+    print("previewed")
+
+Previews._send = send
+sys.exit(main())
+"""
+
+
+def test_a_slow_preview_is_waited_for_and_does_not_abort_the_exit(flight):
+    endpoint = free_endpoint()
+    arguments = "replay", "clip.mp4", "--config", "rig.toml", "--realtime", "--publish", endpoint
+    with zmq.Context() as context, context.socket(zmq.SUB) as viewer:
+        viewer.linger = 0
+        viewer.subscribe(b"preview/")
+        viewer.connect(endpoint)
+        told = subprocess.check_output(
+            [sys.executable, "-c", SLOW_PREVIEWS, *arguments], cwd=flight
+        )
+    assert b"previewed" in told

@@ -71,7 +71,8 @@ class Previews:
         )
         self._publisher.send(PREVIEW_PREFIX + camera, preview)
 
-    def close(self) -> None:
+    def close(self, wait_s: float | None = None) -> None:
+        """Python's own exit aborts if a picture is still being made, so only flight may hurry."""
         self._closed.set()
         self._offered.set()
-        self._thread.join(0.2)
+        self._thread.join(wait_s)

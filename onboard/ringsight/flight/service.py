@@ -119,7 +119,7 @@ class Service:
         for task in self.tasks:
             task.announce()
         deadline_s = time.monotonic() + _RELEASE_S
-        self._previews.close()
+        self._previews.close(wait_s=0.2)
         if self.recorder:
             self.recorder.close()
         for camera in self.cameras.values():

@@ -92,6 +92,14 @@ def test_stock_exports_give_ultralytics_boxes(form, weights, tmp_path):
         assert ((np.array(boxes) - (box - 0.5)) * [1, 1, -1, -1] > -box_px).all(axis=1).any()
 
 
+def test_ultralytics_own_fp16_export_runs_on_a_cpu(weights, tmp_path):
+    """Its nodes are not in the order of their use."""
+    options = {"format": "onnx", "imgsz": 320, "half": True, "simplify": False}
+    model = Path(load_checkpoint(weights, tmp_path).export(**options))
+    found = Eyes(model)(read_image(sample_images() / "bus.jpg")).detections
+    assert {one.label for one in found} >= {"bus", "person"}
+
+
 def test_the_sparse_engine_gives_the_whole_graphs_answers(data, stock_onnx):
     model = read_model(stock_onnx)
     engines = open_engine(model, (640, 640), "cpu", "fp32"), whole_graph(model, (640, 640))

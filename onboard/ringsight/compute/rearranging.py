@@ -91,10 +91,12 @@ def read_interleaved(graph: onnx.GraphProto, size_px: Size) -> bool:
     As one channel of three times the width, it needs one pass and not three.
     """
     weights = {tensor.name: tensor for tensor in graph.initializer}
-    first, *others = (node for node in graph.node if graph.input[0].name in node.input)
-    stated = _attributes(first)
+    readers = [node for node in graph.node if graph.input[0].name in node.input]
+    if [node.op_type for node in readers] != ["Conv"]:
+        return False
+    stated = _attributes(first := readers[0])
     is_plain = stated.get("group", 1) == 1 and set(stated.get("dilations", [1])) == {1}
-    if others or first.op_type != "Conv" or not is_plain or first.input[1] not in weights:
+    if not is_plain or first.input[1] not in weights:
         return False
     kernel = numpy_helper.to_array(weights[first.input[1]])[:, ::-1].transpose(0, 2, 3, 1)
     kernel = kernel.reshape(len(kernel), 1, kernel.shape[1], -1)

@@ -85,7 +85,7 @@ def _ways(
 
 
 def _split(model: AnyModel, graph: onnx.ModelProto, tiled_px: Size | None) -> SplitGraph | None:
-    if isinstance(model, Model) and not model.end_to_end:
+    if isinstance(model, Model) and not (model.end_to_end or is_half(graph)):
         with suppress(UnknownGraph):
             return split_graph(graph, tiled_px)
     return None

@@ -35,7 +35,7 @@ class Calibration:
     rig: Rig
     config: Config = Config()  # noqa: RUF009 (immutable)
     # A model file's measure and score on labelled images, if there are any.
-    score: Callable[[Path, Precision], tuple[str, float]] | None = None
+    score: Callable[[Path, Precision, Size], tuple[str, float]] | None = None
 
 
 def to_int8(
@@ -63,7 +63,8 @@ def to_int8(
             SegmenterCheck(replace(model, wraps=wraps), replace(int8, wraps=wraps), unseen),
         )
     if how.score:
-        (measure, before), (_, after) = how.score(model.path, "fp32"), how.score(int8.path, "fp16")
+        measure, before = how.score(model.path, "fp32", layout.size_px)
+        _, after = how.score(int8.path, "fp16", layout.size_px)
     else:
         before, after = check.scores()
     truth = "the labels" if how.score else "the FP32 model's view in a mirror"

@@ -132,10 +132,10 @@ class SegmenterCheck:
     def scores(self) -> tuple[float, float]:
         """mIoU before and after."""
         common = self._counts[0].sum(axis=1) >= _FEWEST_PIXELS
-        if common.sum() < 2:
+        if common.sum() < max(2, len(common) / 3):
             raise ModelError(
-                "the model sees only one class in these images, too few to calibrate and check "
-                "INT8; give footage of what it is to find"
+                f"the model sees only {common.sum()} of its {len(common)} classes in these images, "
+                "too few to check INT8; give footage of what it is to find, or labels with --data"
             )
         before, after = (100 * float(iou_by_class(one)[common].mean()) for one in self._counts[:2])
         return before, after

@@ -11,6 +11,7 @@ import cv2
 import numpy as np
 import onnx
 from onnx import numpy_helper
+from onnx.version_converter import convert_version
 
 from ringsight.arrays import Floats, Image
 from ringsight.compute.cpu_sampler import fill_tensor
@@ -19,6 +20,7 @@ from ringsight.compute.ort_engine import open_session
 
 # The branches for boxes and masks, which need fine values, and on a CPU hardly run.
 _KEPT_AS_FLOATS = re.compile(r"\.((one2one_)?cv[24]\.\d\.\d\.|proto\.|dfl\.)")
+_OPSET = 13  # the first with a scale for each channel
 _LEVELS = 127
 _CLIPPING_WEIGHT = 10  # the few large values are the objects, and clipping lowers their scores
 _BINS = 512
@@ -27,7 +29,8 @@ _CLIPS = np.geomspace(0.05, 1, 32)  # the shares of the largest value that are t
 
 def quantized(source: onnx.ModelProto, pictures: Sequence[Image]) -> onnx.ModelProto:
     """The ranges are those that the pictures, BGR and of one size, bring about."""
-    model = deepcopy(source)
+    opset = max(one.version for one in source.opset_import if one.domain in ("", "ai.onnx"))
+    model = deepcopy(source) if opset >= _OPSET else convert_version(source, _OPSET)
     graph = model.graph
     weights = {tensor.name: tensor for tensor in graph.initializer}
     layers = {

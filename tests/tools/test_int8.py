@@ -1,3 +1,6 @@
+import re
+from dataclasses import replace
+
 import cv2
 import numpy as np
 import onnx
@@ -7,9 +10,14 @@ from onnx import numpy_helper
 from ringsight import bundled
 from ringsight.capture.footage import open_footage
 from ringsight.compute.engine import cpu_has_bfloat16
+from ringsight.errors import ModelError
 from ringsight.perception.backends import open_engine
 from ringsight.perception.model import read_model
+from ringsight.perception.parity import synthetic_picture
+from ringsight.perception.segmenter_model import read_segmenter
 from ringsight_export import quantize
+from ringsight_export.checkpoint import load_checkpoint
+from ringsight_export.int8_check import SegmenterCheck
 from tests.support.scenes import write_video
 
 CAMERA = "--lens", bundled.LENS, "--mount", "down"
@@ -67,7 +75,8 @@ def test_real_weights_keep_their_score_and_build_an_engine(
         data / "coco_val50",
         "--engine",
     )
-    assert "mask mAP50 goes from 54.9 to" in told
+    before = float(re.search(r"mask mAP50 goes from ([\d.]+) to", told)[1])
+    assert before == pytest.approx(54.82, abs=0.5)  # Ultralytics' own score
     assert fake_gpu.state.builds == 1
 
 
@@ -88,6 +97,18 @@ def test_poor_footage_is_refused(noise, words, tmp_path, cli):
     footage = write_video(tmp_path / "poor.mp4", pictures)
     assert words in cli(*to_int8(bundled.DETECTOR, tmp_path / "m.onnx", footage), fails=True)
     assert not (tmp_path / "m.onnx").exists()
+
+
+def test_a_segmenter_is_not_judged_on_footage_that_lacks_most_classes():
+    model = replace(read_segmenter(bundled.SEGMENTER), wraps=False)
+    sky_over_grass = np.repeat(np.uint8([[[235, 190, 150]], [[60, 130, 80]]]), 64, 0).repeat(256, 1)
+    with pytest.raises(ModelError, match=r"only [23] of its 10 classes"):
+        SegmenterCheck(model, model, [sky_over_grass]).scores()
+
+
+def test_an_old_opset_is_raised(weights, tmp_path):
+    old = onnx.load(load_checkpoint(weights, tmp_path).export(format="onnx", imgsz=64, opset=12))
+    onnx.checker.check_model(quantize.quantized(old, [synthetic_picture((64, 64))]), True)
 
 
 def test_bf16_is_used_only_when_asked_for():

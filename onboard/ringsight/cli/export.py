@@ -42,7 +42,9 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add_camera_options(parser)
 
 
-def _score(options: argparse.Namespace, model: Path, precision: str) -> tuple[str, float]:
+def _score(
+    options: argparse.Namespace, model: Path, precision: str, size_px: tuple[int, int]
+) -> tuple[str, float]:
     """As `ringsight evaluate` would."""
     evaluate.add_options(parser := argparse.ArgumentParser())
     with TemporaryDirectory() as scratch:
@@ -50,6 +52,7 @@ def _score(options: argparse.Namespace, model: Path, precision: str) -> tuple[st
             "model": model,
             "backend": "cpu",
             "precision": precision,
+            "input_size": "{}x{}".format(*size_px),
             "worst": Path(scratch, "a.jpg"),
         }
         defaults = vars(parser.parse_args(["", ""]))

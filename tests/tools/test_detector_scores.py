@@ -47,3 +47,12 @@ def test_scoring_through_views_tells_degrees_off_axis(color_model, tmp_path, cli
     assert rows["all"][0] == "10"
     assert rows["all"][5] == "100.0"
     assert rows["30 to 60"][0] == "10"  # 34 and 41 degrees
+
+
+def test_a_set_remembers_which_classes_were_merged(color_model, tmp_path, cli):
+    source, out = write_source(tmp_path / "in", "coco"), tmp_path / "out"
+    warp = "--focal", 150, "--size", 320, "--variants", 0
+    cli("dataset", "fisheye", source, "-o", out, *warp, "--merge", "patch=red,blue")
+    for merge, name in ((), "patch"), (("--merge", "spot=patch"), "spot"):
+        report = json.loads(cli("evaluate", color_model, out, "--json", *merge).splitlines()[0])
+        assert report["by_class"][name]["box_map50"] == 100

@@ -172,6 +172,16 @@ def test_one_epoch_on_a_small_set_does_no_great_harm(images, weights, tmp_path):
     assert after > 0.7 * before > 7
 
 
+def test_the_start_is_scored_with_the_classes_that_were_merged(images, weights, tmp_path, cli):
+    options = "--views", "raw", "--focal", 100, "--size", 256, "--variants", 0
+    merge = "--keep", "auto", "--merge", "auto=car"
+    cli("dataset", "fisheye", images / "detector", "-o", tmp_path / "set", *options, *merge)
+    options = "--from", weights, "--epochs", 1, "--image-size", 256
+    done = train(tmp_path / "set", "-o", tmp_path / "a.pt", *options)
+    assert float(re.search(r"starts with mask mAP50 ([\d.]+)", done.stdout)[1]) > 0
+    assert "does not know" not in done.stdout
+
+
 def test_a_run_that_does_harm_says_so(images, weights, tmp_path):
     options = "--from", weights, "--epochs", 1, "--learning-rate", 0.3, "--set", "warmup_epochs=0"
     more = "--set", "nbs=4", "--image-size", 256

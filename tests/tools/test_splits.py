@@ -21,6 +21,9 @@ from ringsight_training.dataset.things import Item
         ("test_flight1/0001,test_flight1/0002,test_flight2/0001", 2),
         ("IMG_0001,IMG_0002,000000006818", 3),
         ("frame1,frame2,frame_0003", 1),
+        ("DJI_0103_JPG.rf.0a1,DJI_0103_JPG.rf.9f3,DJI_0104_JPG.rf.77b", 2),
+        ("e2be7e8b-up-0006,03ab77c1-up-0007,a9c41f00-down-0001", 2),
+        ("20240101-0001,20240102-0001", 2),
     ],
 )
 def test_a_video_lies_on_one_side(names, videos, tmp_path):

@@ -13,7 +13,10 @@ from faster_coco_eval import COCO
 
 from ringsight.geometry.lens import pixel_grid
 from ringsight.views.camera import Camera
+from ringsight_training.dataset.names import Merging
 from ringsight_training.dataset.projection import paper_lens
+from ringsight_training.dataset.things import DataSet
+from ringsight_training.teacher.labelling import _in_step_with
 from ringsight_training.teacher.sam import DEFAULT_TEACHER
 from ringsight_training.teacher.windows import windows_for
 from tests.support.color_model import RED
@@ -50,7 +53,7 @@ def discs(folder, count):
 
 def test_a_stopped_run_goes_on_and_is_marked_as_a_models(tmp_path, cli):
     out = tmp_path / "out"
-    arguments = "dataset", "label", discs(tmp_path / "in", 3), "-o", out
+    arguments = "dataset", "label", discs(tmp_path / "in", 3), "-o", out, "--stills"
     with subprocess.Popen(command(*arguments)) as process:
         while not list(out.glob(".unfinished/[!.]*")):
             assert process.poll() is None
@@ -144,3 +147,10 @@ def test_the_views_show_all_of_a_fisheye(side_px):
             if one.is_tile == is_tile
         ]
         assert np.any(shown, axis=0).all()
+
+
+def test_a_detectors_classes_are_named_as_the_labelled_images_name_them():
+    data = DataSet(["Bus", "bike"], [], merged={"bicycle": "bike"})
+    labels = ["bus", "truck", "bicycle", "person", "dog"]
+    named = map(_in_step_with(data, Merging(), labels).target, labels)
+    assert list(named) == ["Bus", "car", "bike", "person", None]

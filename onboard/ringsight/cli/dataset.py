@@ -235,6 +235,7 @@ def _prepare_warp(options: argparse.Namespace, data: DataSet) -> tuple[About, Ma
         map_names=data.map_names,
         camera=None if input_px else (camera, rig.lens),
         labelled_by=data.labelled_by,
+        merged=data.merged,
     )
     return about, Fisheye(rig, how, data.items).pictures
 
@@ -269,5 +270,6 @@ def _prepare_teacher(options: argparse.Namespace, data: DataSet) -> tuple[About,
         names=labeller.names,
         camera=(camera, rig.lens) if rig.lens else None,
         labelled_by=labeller.labelled_by,
+        merged=labeller.merged,
     )
     return about, labeller.pictures

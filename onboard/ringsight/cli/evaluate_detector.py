@@ -41,11 +41,13 @@ def report(options: argparse.Namespace) -> dict[str, Any]:
         data = read_sources([options.data], reading)
     if not (labelled := [item for item in data.items if item.things]):
         raise DataError(f"{options.data} has no labels; make them with ringsight dataset label")
+    if lacking := len(data.items) - len(labelled):
+        _log.warning("%d images have no labels, and are not scored", lacking)
     split, items = scoring_split(labelled, options.split)
     sizes_px = check(replace(data, items=items)).sizes_px
     rig = build_rig(camera_for(options, data.camera))
     notes = Notes(data.names, rig.lens)
-    observe(config, rig, items, reading.merging, notes, sizes_vary=len(sizes_px) > 1)
+    observe(config, rig, items, data.merged, notes, sizes_vary=len(sizes_px) > 1)
     scores = scores_of(notes, config.score_threshold)
     if unknown := [name for name in notes.unknown if name in scores["by_class"]]:
         _log.warning("the model does not know %s; see --keep and --merge", ", ".join(unknown))

@@ -102,7 +102,7 @@ def run(options: argparse.Namespace) -> None:
         before = None
         if start:
             before = training.score(start.model)
-            unknown = ", ".join(unknown_classes(start.model, data.names))
+            unknown = ", ".join(unknown_classes(start.model, data))
             tell(f"{source} starts with {before}" + f"; it does not know {unknown}" * bool(unknown))
         after = training.train(tell)
     tell(f"{files.best} has {after}")

@@ -17,7 +17,9 @@ from ringsight.capture.images import read_image
 from ringsight.errors import first_line
 from ringsight.files import require_file
 from ringsight.service.config import CameraConfig
+from ringsight_training.dataset.splits import video_named
 from ringsight_training.dataset.things import (
+    MERGED_KEY,
     Box,
     ClassMap,
     DataSet,
@@ -34,6 +36,7 @@ FORMAT_KEY, FORMAT_VERSION = "ringsight_dataset", 1
 LENS_FILE = "lens.yaml"
 _MOST_BYTES = 2 << 30
 _OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_", "image_info_", ".")
+_PLACES = "", "[!.]*/", "[!.]*/annotations/"
 _MARK = re.compile('"(file_name|image_id)"')
 _FAULTS = (KeyError, TypeError, ValueError, AttributeError, OverflowError)
 Entry = dict[str, Any]
@@ -41,7 +44,7 @@ Entry = dict[str, Any]
 
 def coco_files(folder: Path) -> list[Path]:
     """Also one that is cut, so that it is reported."""
-    paths = sorted([*folder.glob("*.json"), *folder.glob("[!.]*/*.json")])
+    paths = sorted({path for place in _PLACES for path in folder.glob(f"{place}*.json")})
     return [
         path
         for path in paths
@@ -98,7 +101,8 @@ class _CocoFile:
 
     def data_set(self) -> DataSet:
         path = self._path
-        split = split_named([path.stem, path.parent.name])
+        above = [path.absolute().parent.parent.name] * (path.parent.name == "annotations")
+        split = split_named([path.stem, path.parent.name, *above])
         part, root = path.stem.split("_")[-1], path.parent / ".."
         folders = [path.parent / name for name in (".", "images", part, f"images/{part}")]
         folders += [root / name for name in (f"images/{part}", part, "images", ".")]
@@ -110,7 +114,7 @@ class _CocoFile:
                 raise DataError(f"{path} names the image {name}, which is not there; add it")
             video = image.get("video") if self._ours else image.get("video_id")
             if video is not None and not self._ours:  # ids often begin anew in each file
-                video = f"{path.stem}/{video}"
+                video = f"{video_named(found.stem) or path.stem}/{video}"
             mask = root / "masks" / split / f"{found.stem}.png"
             items.append(
                 Item(
@@ -126,9 +130,8 @@ class _CocoFile:
         if "camera" in self._ours:
             camera = CameraConfig(**self._ours["camera"], lens=path.parent / ".." / LENS_FILE)
         names = list(dict.fromkeys(self._names.values()))
-        return DataSet(
-            names, items, map_names, camera, labelled_by=self._ours.get("labelled_by", "")
-        )
+        by, merged = self._ours.get("labelled_by", ""), self._ours.get(MERGED_KEY, {})
+        return DataSet(names, items, map_names, camera, labelled_by=by, merged=merged)
 
     def _error(self, number: int, fault: str) -> DataError:
         text = _text_of(self._path)
@@ -164,7 +167,10 @@ def _thing(label: str, entry: Entry, size_px: Size) -> Thing:
     if shape and not patch:
         patch = speck(box, size_px)
     score = None if entry.get("score") is None else float(entry["score"])
-    return Thing(label, box, patch, bool(int(entry.get("iscrowd") or 0)), score)
+    crowd, attributes = bool(int(entry.get("iscrowd") or 0)), entry.get("attributes")
+    if isinstance(shape, dict) and isinstance(attributes, dict) and "occluded" in attributes:
+        crowd = bool(attributes.get("is_crowd"))  # CVAT calls every painted mask a crowd
+    return Thing(label, box, patch, crowd, score)
 
 
 def _box(numbers: Any, size_px: Size) -> Box:

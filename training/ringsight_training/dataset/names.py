@@ -30,6 +30,14 @@ def plain(name: str) -> str:
     return " ".join(name.lower().replace("_", " ").replace("-", " ").split())
 
 
+def counted_as(
+    labels: Iterable[str], names: Sequence[str], merged: Mapping[str, str]
+) -> list[str | None]:
+    """For each of a model's classes, the data set's: its own name, or the one that took it in."""
+    known = {plain(name): name for name in names}
+    return [known.get(own) or known.get(plain(merged.get(own, ""))) for own in map(plain, labels)]
+
+
 @dataclass(frozen=True)
 class Merging:
     keep: Sequence[str] = ()  # none: all. One of the paper's takes in its kin
@@ -49,6 +57,12 @@ class Merging:
 
     def targets(self, names: Iterable[str]) -> list[str]:
         return list(dict.fromkeys(filter(None, map(self.target, names))))
+
+    def taken_in(self, names: Iterable[str], before: Mapping[str, str]) -> dict[str, str]:
+        """What each of the classes that change their name becomes; also those merged `before`."""
+        now = {**{plain(name): name for name in names}, **before}
+        targets = {old: self.target(name) for old, name in now.items()}
+        return {old: new for old, new in targets.items() if new and plain(new) != old}
 
     def spelt_as(self, names: Sequence[str]) -> "Merging":
         """So that one source's Car and another's car are one class."""

@@ -14,22 +14,23 @@ from ringsight.errors import RingsightError
 from ringsight.files import sha256_of
 from ringsight.service.config import CameraConfig
 from ringsight_training.dataset.coco import coco_files, read_coco
-from ringsight_training.dataset.footage import VIDEO_SUFFIXES, read_footage
+from ringsight_training.dataset.footage import read_footage
 from ringsight_training.dataset.names import Merging
 from ringsight_training.dataset.runs import with_runs
 from ringsight_training.dataset.semantic import read_semantic
 from ringsight_training.dataset.splits import with_videos
-from ringsight_training.dataset.things import ANY_CLASS, DataSet, Item, Thing
+from ringsight_training.dataset.things import ANY_CLASS, VIDEO_SUFFIXES, DataSet, Item, Thing
 from ringsight_training.dataset.visdrone import read_visdrone
 from ringsight_training.dataset.writer import refuse_unfinished, was_written_here
 from ringsight_training.dataset.yolo import read_yolo
 from ringsight_training.errors import DataError
 from ringsight_training.progress import in_parallel
-from ringsight_training.segmenter.folders import has_masks, pictures_under
+from ringsight_training.segmenter.folders import has_masks, pictures_under, split_named
 from ringsight_training.segmenter.source import Source
 
 _log = logging.getLogger("ringsight.training")
 _MOST_FAULTS_NAMED = 5
+_CROWD = "\0"  # no class has this name
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,9 +46,11 @@ class Reading:
 
 def read_sources(sources: Sequence[Path], how: Reading) -> DataSet:
     sets, by_source = list[DataSet](), []
+    are_splits = {split_named([source.name]) for source in sources} >= {"train", "val"}
     for source in sources:
         sets += (parts := _read(source, how))
-        by_source.append([item for part in parts for item in part.items])
+        named = split_named([source.name]) * are_splits
+        by_source.append([replace(i, split=i.split or named) for one in parts for i in one.items])
         if not by_source[-1]:
             raise DataError(f"{source} has no images; check the path")
         if source.is_dir() and not any(part.map_names for part in parts):
@@ -58,10 +61,9 @@ def read_sources(sources: Sequence[Path], how: Reading) -> DataSet:
     found = list(dict.fromkeys(name for one in sets for name in one.names))
     merging = how.merging.spelt_as(found)
     names = merging.targets([*merging.keep, *found])
+    known = [*how.model_names, *found, *(name for one in sets for name in one.other_names)]
     if all(item.things for item in items):  # otherwise a detector will bring more classes
-        merging.check(
-            [*how.model_names, *found, *(name for one in sets for name in one.other_names)]
-        )
+        merging.check(known)
     if len(set(map(_camera_id, sets))) > 1:
         raise DataError("the sources are not all from one lens; give them in separate runs")
     has_maps = all(item.class_map for item in items)
@@ -71,6 +73,7 @@ def read_sources(sources: Sequence[Path], how: Reading) -> DataSet:
         list(dict.fromkeys(name for one in sets for name in one.map_names)) if has_maps else (),
         sets[0].camera,
         labelled_by=", ".join(dict.fromkeys(one.labelled_by for one in sets if one.labelled_by)),
+        merged=merging.taken_in(known, {k: v for one in sets for k, v in one.merged.items()}),
     )
 
 
@@ -161,6 +164,8 @@ def check(data: DataSet) -> Checked:
         raise DataError(". ".join(faults[:_MOST_FAULTS_NAMED]) + "." * bool(more) + more)
     labels, digests, sizes = zip(*(one for one in outcomes if isinstance(one, tuple)), strict=True)
     counts = sum(labels, Counter[str]())
+    if crowds := counts.pop(_CROWD, 0):
+        _log.info("%d crowds and ignored regions are neither learnt nor scored", crowds)
     if all(item.things for item in data.items):
         if not counts:
             raise DataError("there is no object of these classes; check the labels, and --keep")
@@ -176,5 +181,5 @@ def _checked(item: Item) -> tuple[Counter[str], bytes, Size] | RingsightError:
         return error
     shapes = [(one.label, one.box, one.patch and int(one.patch.mask.sum())) for one in things]
     facts = item.name, item.split, sha256_of(item.image), shapes
-    labels = Counter(one.label for one in things if not one.crowd)
+    labels = Counter(_CROWD if one.crowd else one.label for one in things)
     return labels, hashlib.sha256(repr(facts).encode()).digest(), (width, height)

@@ -30,15 +30,14 @@ class _Likeness(NamedTuple):
 
 def with_runs(items: Sequence[Item], doubtful: Collection[Path]) -> list[Item]:
     """A doubtful still that looks like its neighbour gets its run's first name as its video."""
-    stills = (item for item in items if not item.video and item.image in doubtful)
-    ordered = sorted(stills, key=lambda item: counting_order(item.name))
+    stills = {item.origin: item for item in items if not item.video and item.image in doubtful}
+    ordered = sorted(stills.values(), key=lambda item: counting_order(item.name))
     looks = zip(ordered, in_parallel(_likeness, ordered, "comparing"), strict=True)
-    joined: dict[str, Item] = {}
+    videos: dict[str, str] = {}  # by origin, so that an image's variants go with it
     for (last, before), (item, now) in pairwise(looks):
         if before and now and now.resembles(before):
-            first = joined.setdefault(last.name, replace(last, video=last.name))
-            joined[item.name] = replace(item, video=first.video)
-    return [joined.get(item.name, item) for item in items]
+            videos[item.origin] = videos.setdefault(last.origin, last.origin)
+    return [replace(item, video=item.video or videos.get(item.origin, "")) for item in items]
 
 
 def _likeness(item: Item) -> _Likeness | None:

@@ -12,12 +12,13 @@ from pathlib import Path
 import numpy as np
 
 from ringsight.capture.images import counting_order
-from ringsight_training.dataset.things import Item
+from ringsight_training.dataset.things import VIDEO_SUFFIXES, Item
 from ringsight_training.errors import DataError
 from ringsight_training.segmenter.folders import IMAGE_FOLDER, split_named
 
 _log = logging.getLogger("ringsight.training")
-_VARIANT = re.compile(r"_(jpe?g|png)\.rf\.\w+$")  # as Roboflow names them
+_VARIANT = re.compile(r"(?:_[a-zA-Z]{3,4})?\.rf\.\w+$")  # as Roboflow names them
+_UPLOAD = re.compile(r"[0-9a-f]{8}(?:-|__)")  # Label Studio puts one before each name
 _VISDRONE = re.compile(r"(\d{7})_\d{5}_d_\d{7}")
 _FRAME = "frame"
 _NUMBERED = re.compile(
@@ -40,8 +41,8 @@ def with_videos(sources: Sequence[Sequence[Item]], stills: bool) -> list[Item]:
     told = []
     for items, own in zip(sources, folders, strict=True):
         counted = _counted_folders(items)
-        for item in items:
-            stem, place = _VARIANT.sub("", item.image.stem), item.image.parent
+        for item, given in zip(items, _given_names(items), strict=True):
+            stem, place = _VARIANT.sub("", given), item.image.parent
             named = _video_in(stem)
             folder = list(
                 (among_all if named == _FRAME or place in counted else own).get(place, ())
@@ -56,10 +57,17 @@ def with_videos(sources: Sequence[Sequence[Item]], stills: bool) -> list[Item]:
                     item,
                     video=item.video if item.video is not None else "" if stills else video,
                     origin=item.origin or origin,
-                    name="-".join(filter(None, [*folder, item.image.stem])),
+                    name="-".join(filter(None, [*folder, given])),
                 )
             )
     return told
+
+
+def _given_names(items: Sequence[Item]) -> list[str]:
+    stems = [item.image.stem for item in items]
+    uploads = {found[0] for found in map(_UPLOAD.match, stems) if found}
+    is_random = len(uploads) == len(stems) and not all(one[:8].isdecimal() for one in uploads)
+    return [_UPLOAD.sub("", stem, count=1) for stem in stems] if is_random else stems
 
 
 def _own_folders(items: Sequence[Item]) -> dict[Path, tuple[str, ...]]:
@@ -97,6 +105,11 @@ def _video_in(stem: str) -> str:
     if not match[1] and stem.lower().startswith(_FRAME):
         return _FRAME
     return "" if _STILL.fullmatch(match[1]) else match[1]
+
+
+def video_named(stem: str) -> str:
+    """The video that a frame's name tells, or ""."""
+    return "" if (name := _video_in(stem)) == _FRAME else name
 
 
 def divided(items: list[Item], how: Splitting) -> list[Item]:
@@ -145,13 +158,15 @@ def _stated_side(members: list[Item]) -> str:
 
 
 def _matching(groups: dict[str, list[Item]], pattern: str) -> list[str]:
+    if Path(pattern).suffix.lower() in VIDEO_SUFFIXES:
+        pattern = pattern.rpartition(".")[0]
     found = [
         name
         for name, members in groups.items()
         if any(
             fnmatch(one, pattern) or one == pattern
             for item in members
-            for one in (name, Path(name).stem, item.name, item.image.name)
+            for one in (name, item.name, item.image.name)
         )
     ]
     if not found:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import cv2
@@ -14,6 +14,8 @@ from ringsight.geometry.outlines import rasterize
 from ringsight.service.config import CameraConfig
 
 Box = tuple[float, float, float, float]  # left, top, right, bottom
+VIDEO_SUFFIXES = (".mp4", ".mov", ".mkv", ".avi", ".ts", ".m4v", ".webm", ".mts", ".h264")
+MERGED_KEY = "merged_classes"
 ANY_CLASS = ""  # the label of a region in which nothing was labelled
 
 
@@ -117,3 +119,4 @@ class DataSet:
     camera: CameraConfig | None = None  # if the images are known to be its frames
     labelled_by: str = ""  # the models that made the labels
     other_names: Sequence[str] = ()  # of its source, before they were merged or left out
+    merged: Mapping[str, str] = field(default_factory=dict)  # the class that took in each other

@@ -4,7 +4,7 @@ import hashlib
 import json
 import shutil
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,7 +27,7 @@ from ringsight_training.dataset.coco import (
 )
 from ringsight_training.dataset.contact_sheet import draw_contact_sheet
 from ringsight_training.dataset.polygons import parts_of, polygon_of, yolo_line
-from ringsight_training.dataset.things import ClassMap, Item, Thing
+from ringsight_training.dataset.things import MERGED_KEY, ClassMap, Item, Thing
 from ringsight_training.errors import DataError
 from ringsight_training.segmenter.folders import CONTACT_SHEET
 
@@ -52,6 +52,7 @@ class About:
     map_names: Sequence[str] = ()
     camera: tuple[CameraConfig, Lens] | None = None  # if the images are its frames
     labelled_by: str = ""
+    merged: Mapping[str, str]
 
 
 def write_picture(path: Path, image: Image) -> None:
@@ -200,6 +201,8 @@ class Writer:
         fields |= (
             {"model_labelled": True, "labelled_by": about.labelled_by} if about.labelled_by else {}
         )
+        if about.merged:
+            fields[MERGED_KEY] = dict(about.merged)
         with written_whole(self._folder / "data.yaml") as draft:
             draft.write_text(yaml.safe_dump(fields | {"names": about.names}, sort_keys=False))
         # Renamed first, so that a stop while deleting cannot look like unfinished work.
@@ -214,6 +217,8 @@ class Writer:
                 "description": f"Model-labelled by {about.labelled_by}",
                 "labelled_by": about.labelled_by,
             }
+        if about.merged:
+            info[MERGED_KEY] = dict(about.merged)
         if about.map_names:
             info["mask_classes"] = list(about.map_names)
         if about.camera:

@@ -14,7 +14,8 @@ import yaml
 from ringsight.arrays import Floats, Size
 from ringsight.errors import first_line
 from ringsight.files import read_text
-from ringsight_training.dataset.things import DataSet, Item, Thing, clipped
+from ringsight_training.dataset.names import plain
+from ringsight_training.dataset.things import MERGED_KEY, DataSet, Item, Thing, clipped
 from ringsight_training.errors import DataError
 from ringsight_training.segmenter.class_files import class_file_in, read_class_file
 from ringsight_training.segmenter.folders import pictures_under, split_named
@@ -46,7 +47,12 @@ def read_description(path: Path) -> dict[str, Any]:
     by_id = dict(enumerate(names)) if isinstance(names, list) else names
     if not isinstance(by_id, dict) or set(by_id) != set(range(len(by_id))):
         raise DataError(f"the names in {path} are not numbered from 0; write them as a list")
-    return {**fields, "names": [str(by_id[class_id]) for class_id in range(len(by_id))]}
+    if not isinstance(merged := fields.get(MERGED_KEY, {}), dict):
+        raise DataError(f"{MERGED_KEY} in {path} must pair old names with new ones; mend it")
+    return dict(fields) | {
+        "names": [str(by_id[class_id]) for class_id in range(len(by_id))],
+        MERGED_KEY: {plain(str(old)): str(new) for old, new in merged.items()},
+    }
 
 
 def images_of(path: Path, fields: dict[str, Any], split: str) -> list[Path]:
@@ -135,6 +141,7 @@ def read_yolo(source: Path, class_file: Path | None) -> DataSet | None:
         return None
     _warn_of_orphans(found)
     labelled = {splits[image] for image, path in files.items() if path}  # a test split often is not
+    _refuse_misplaced(folder, [image for image in files if splits[image] not in labelled], found)
     warn_of_unlabelled([one for one, path in files.items() if not path and splits[one] in labelled])
     names = _names(folder, class_file, fields, found)
     items = [
@@ -145,7 +152,19 @@ def read_yolo(source: Path, class_file: Path | None) -> DataSet | None:
         )
         for image, path in files.items()
     ]
-    return DataSet(names, items, labelled_by=str(fields.get("labelled_by", "")))
+    by, merged = str(fields.get("labelled_by", "")), fields.get(MERGED_KEY, {})
+    return DataSet(names, items, labelled_by=by, merged=merged)
+
+
+def _refuse_misplaced(folder: Path, images: list[Path], used: list[Path]) -> None:
+    """As with images/val and labels/valid."""
+    by_stem, places = {image.stem: image for image in images}, {p.parent.resolve() for p in used}
+    for path in sorted(folder.rglob("*.txt")) if images else ():
+        if path.stem in by_stem and path.parent.resolve() not in places:
+            image = by_stem[path.stem]
+            raise DataError(
+                f"{image} has no labels, but there is {path}; move it to {label_file(image)}"
+            )
 
 
 def _labels_for(image: Path) -> Path | None:

@@ -1,6 +1,7 @@
 """A data set in YOLO's form, checked whole: Ultralytics would skip what it cannot read."""
 
 import logging
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 import yaml
 
 from ringsight.capture.images import SUFFIXES, read_image
+from ringsight_training.dataset.things import MERGED_KEY
 from ringsight_training.dataset.writer import refuse_unfinished
 from ringsight_training.dataset.yolo import (
     description_in,
@@ -32,6 +34,7 @@ class YoloSet:
     names: list[str]
     train: list[Path]
     val: list[Path]
+    merged: Mapping[str, str]
 
     def describe_in(self, folder: Path) -> Path:
         """For Ultralytics: only what was checked, and no `download` script, which it would run."""
@@ -55,7 +58,8 @@ def read_yolo_set(data: Path) -> YoloSet:
     for key in ("train", "val"):
         if not fields.get(key):
             raise DataError(f"{path} has no {key}; give train, val and names, as Ultralytics does")
-    found = YoloSet(fields["names"], *(images_of(path, fields, key) for key in ("train", "val")))
+    train, val = (images_of(path, fields, key) for key in ("train", "val"))
+    found = YoloSet(fields["names"], train, val, fields[MERGED_KEY])
     if shared := set(found.train) & set(found.val):
         _log.warning("%d images are in both train and val, which flatters the scores", len(shared))
     if fields.get("labelled_by"):

@@ -1,6 +1,6 @@
 """Runs labelled images through the flight pipeline, and notes truth and findings as COCO does."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -16,7 +16,7 @@ from ringsight.service.config import DetectorConfig
 from ringsight.service.detecting import Detecting
 from ringsight.views.rig import Rig
 from ringsight_training.dataset.coco import Entry, run_lengths
-from ringsight_training.dataset.names import Merging, plain
+from ringsight_training.dataset.names import counted_as
 from ringsight_training.dataset.things import Item, Patch, Thing, speck
 from ringsight_training.errors import DataError
 from ringsight_training.progress import with_progress
@@ -71,7 +71,7 @@ def observe(
     config: DetectorConfig,
     rig: Rig,
     items: Sequence[Item],
-    merging: Merging,
+    merged: Mapping[str, str],
     notes: Notes,
     *,
     sizes_vary: bool,
@@ -81,10 +81,7 @@ def observe(
         update={"score_threshold": LEAST_SCORE, "max_detections": MOST_OBJECTS}
     )
     pipeline = Detecting(config).start(rig, first, sizes_vary=sizes_vary)
-    by_plain_name = {plain(name): name for name in notes.names}
-    labels = [
-        by_plain_name.get(plain(merging.target(one) or "")) for one in pipeline.detector.labels
-    ]
+    labels = counted_as(pipeline.detector.labels, notes.names, merged)
     notes.unknown = [name for name in notes.names if name not in labels]
     if not any(labels):
         raise DataError(

@@ -8,6 +8,9 @@ from typing import Any
 import torch
 from ultralytics.models.yolo.segment import SegmentationValidator
 
+from ringsight_training.dataset.names import counted_as
+from ringsight_training.detector.data import YoloSet
+
 _SHARED_SETTINGS = ("data", "imgsz", "batch", "plots", "mask_ratio", "overlap_mask", "max_det")
 _NEVER = -1e4  # the logit of a class that the network does not know
 
@@ -33,33 +36,43 @@ class Scores:
         return f"mask mAP50 {self.mean:.1f} ({each})"
 
 
-def score(network: Any, names: list[str], settings: dict[str, Any], scratch: Path) -> Scores:
+def score(network: Any, data: YoloSet, settings: dict[str, Any], scratch: Path) -> Scores:
     shared = {key: settings[key] for key in _SHARED_SETTINGS if key in settings}
     first_device = str(settings["device"]).split(",")[0]
     validator = SegmentationValidator(save_dir=scratch, args=shared | {"device": first_device})
-    validator(model=_with_classes(network, names))
+    validator(model=_with_classes(network, data))
     masks = validator.metrics.seg
     found = zip(masks.ap_class_index, masks.ap50, strict=True)
-    return Scores({names[class_id]: 100 * float(ap50) for class_id, ap50 in found})
+    return Scores({data.names[class_id]: 100 * float(ap50) for class_id, ap50 in found})
 
 
-def unknown_classes(network: Any, names: list[str]) -> list[str]:
-    return [name for name in names if name.lower() not in _class_ids(network)]
+def unknown_classes(network: Any, data: YoloSet) -> list[str]:
+    return [name for name, ids in _members(network, data).items() if not ids]
 
 
-def _class_ids(network: Any) -> dict[str, int]:
-    return {name.lower(): class_id for class_id, name in network.names.items()}
+def _members(network: Any, data: YoloSet) -> dict[str, list[int]]:
+    """The network's classes that count as each of the data set's: COCO's car is 2, not 0."""
+    counted = counted_as(network.names.values(), data.names, data.merged)
+    return {name: [n for n, one in enumerate(counted) if one == name] for name in data.names}
 
 
-def _with_classes(network: Any, names: list[str]) -> Any:
-    """A copy that gives the data set's classes, matched by name: COCO's car is 2, not 0."""
-    ids = torch.tensor([_class_ids(network).get(name.lower(), -1) for name in names])
+class _BestOfMembers(torch.nn.Module):
+    def __init__(self, members: list[list[int]]) -> None:
+        super().__init__()
+        self._members = members
+
+    def forward(self, logits: torch.Tensor) -> torch.Tensor:
+        never = torch.full_like(logits[:, 0], _NEVER)
+        return torch.stack([logits[:, ids].amax(1) if ids else never for ids in self._members], 1)
+
+
+def _with_classes(network: Any, data: YoloSet) -> Any:
+    """A copy that gives the data set's classes."""
+    members = list(_members(network, data).values())
     network = deepcopy(network).float()
     head = network.model[-1]
     for branch in [*head.cv3, *(getattr(head, "one2one_cv3", None) or ())]:
-        last = branch[-1]
-        last.weight.data, last.out_channels = last.weight.data[ids], len(names)
-        last.bias.data = torch.where(ids < 0, _NEVER, last.bias.data[ids])
-    head.no, head.nc = head.no - head.nc + len(names), len(names)
-    network.names = dict(enumerate(names))
+        branch.append(_BestOfMembers(members))
+    head.no, head.nc = head.no - head.nc + len(members), len(members)
+    network.names = dict(enumerate(data.names))
     return network

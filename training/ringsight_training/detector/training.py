@@ -62,7 +62,7 @@ class Run:
         start: Any,
         resume: bool,
     ) -> None:
-        self._names, self._files, self._scratch = data.names, files, scratch
+        self._data, self._files, self._scratch = data, files, scratch
         for key, _ in recipe.settings:
             if key in _OURS:
                 raise TrainingError(f"--set cannot change {key}; leave it out")
@@ -102,7 +102,7 @@ class Run:
             raise TrainingError(
                 f"{path} is unusable ({_plain(error)}); leave out --resume"
             ) from None
-        if list(network.names.values()) != self._names:
+        if list(network.names.values()) != self._data.names:
             raise TrainingError(
                 f"{path} has other classes; give the same data, or leave out --resume"
             )
@@ -119,7 +119,7 @@ class Run:
         return copied
 
     def score(self, network: Any) -> Scores:
-        return score(network, self._names, self._settings, self._scratch)
+        return score(network, self._data, self._settings, self._scratch)
 
     def train(self, tell: Callable[[str], None]) -> Scores:
         """Gives the scores of the best epoch, as it was saved."""

@@ -1,7 +1,7 @@
 """Makes the labels of `dataset label`."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from pathlib import Path
@@ -38,14 +38,24 @@ class Teaching:
     tile_px: int
 
 
+def _in_step_with(data: DataSet, merging: Merging, labels: Sequence[str]) -> Merging:
+    """So that a detector's bus is called what the labelled images call one."""
+    chosen = merging.or_papers(labels)
+    earlier = [(new, [old]) for old, new in data.merged.items()]
+    keep = chosen.keep and [*data.names, *chosen.keep]
+    return Merging(keep, [*merging.merges, *earlier]).spelt_as(data.names)
+
+
 class Labeller:
     def __init__(self, data: DataSet, rig: Rig, how: Teaching, hardware: Hardware) -> None:
         self._rig, self._how = rig, how
         self.names, models = list(data.names), [how.teacher]
+        self.merged = dict(data.merged)
         self._windows = lru_cache(4)(partial(windows_for, tile_px=how.tile_px))
         if not all(item.things for item in data.items):
             self._finder = open_finder(how.detector, how.least_score, hardware)
-            self._merging = how.merging.or_papers(self._finder.labels)
+            self._merging = _in_step_with(data, how.merging, self._finder.labels)
+            self.merged |= self._merging.taken_in(self._finder.labels, {})
             if not (known := self._merging.targets(self._finder.labels)):
                 raise ConfigError(
                     f"{how.detector} knows none of these classes; --keep some of "

@@ -50,7 +50,7 @@ def job_for(video: Path, clip: Clip, scratch: Path, gpu: bool) -> dict:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5, help="taking turns; the median is shown")
+    parser.add_argument("--rounds", type=int, default=15, help="taking turns; the median is shown")
     parser.add_argument("--frames", type=int, default=200, help="the most of each clip")
     parser.add_argument("--precision", choices=["fp32", "bf16"], default="fp32", help="on the CPU")
     parser.add_argument("--gpu", action="store_true")

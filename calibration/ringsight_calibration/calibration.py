@@ -22,6 +22,7 @@ from ringsight_calibration.selection import Trial
 from ringsight_calibration.shots import NO_BOARD, Shot, corners_of, missed, pose_groups, usable
 from ringsight_calibration.start import rough_fit
 from ringsight_calibration.trust import Trust, assess
+from ringsight_calibration.two_lenses import views_of_another_lens
 
 _log = logging.getLogger(__name__)
 
@@ -74,6 +75,12 @@ def calibrate(shots: list[Shot], board: Board) -> Calibration:
         raise CalibrationError(
             f"no lens fits these views better than to {chosen.fit.rms_px:.1f} px; use a flat board "
             "with square squares, and turn off stabilisation, zoom and dewarping"
+        )
+    if (other := views_of_another_lens(chosen.fit)) is not None:
+        views = usable(shots)
+        raise CalibrationError(
+            f"{other.sum()} of {len(views)} views, such as {views[other.argmax()].name}, are from "
+            f"another lens than {views[0].name}; use one camera at one setting"
         )
     trust = assess(chosen, selection.rivals(trials), size_px)
     if not (error_deg := trust.total_error_deg) <= _MOST_ERROR_DEG:

@@ -137,6 +137,14 @@ def test_too_few_or_repeated_views_are_refused(small_shots):
         calibrate([shot for _ in range(4) for shot in small_shots()[:2]], NINE_BY_SIX)
 
 
+def test_views_from_two_cameras_are_refused():
+    other = TrueLens(lambda r: r / 136, (0, 100), (480, 480), (246.0, 232.0))
+    poses = rendered.poses(SMALL, 10, np.random.default_rng(2))
+    pairs = zip(pictures_at(poses[:5]), pictures_at(poses[5:], other), strict=True)
+    with pytest.raises(CalibrationError, match="5 of 10 views, such as 1, are from another lens"):
+        calibrate(shots_of([picture for pair in pairs for picture in pair]), NINE_BY_SIX)
+
+
 def test_boards_that_all_face_a_pinhole_squarely_leave_its_focal_length_open():
     lens = TrueLens(lambda r: np.arctan(r / 450), (0, 80), (640, 480), (319.5, 239.5))
     poses = [(np.eye(3), np.array([x, y, 20.0])) for x in (-5, 0, 5) for y in (-3, 3)]

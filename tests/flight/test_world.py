@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
@@ -68,7 +69,9 @@ def test_world_bearings_use_the_attitude_at_capture(tmp_path, detector, lens_fil
             )
             results = [client.next("a", timeout_s=5) for _ in range(40)][10:]
         wait_for(lambda: "stale" in flight.wait("health").message.telemetry.detail)
-        without = flight.wait("a", "ok").message
+        lost_ns = time.monotonic_ns()  # a frame from before may still be in the network
+        while (without := flight.wait("a", "ok").message).header.captured_ns < lost_ns:
+            pass
         flight.stop()
     (lone,) = without.detections
     assert (without.HasField("pose"), lone.HasField("ground"), lone.bearing_ned) == (

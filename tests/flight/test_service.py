@@ -67,10 +67,10 @@ def test_cameras_share_one_engine_fairly(tmp_path, detector, moving_clip):
 def test_a_rate_limit_and_a_known_delay(tmp_path, detector, moving_clip):
     camera = {"source": moving_clip, "delay_s": 0.7}
     with flying(tmp_path, detector=detector | {"max_rate_hz": 10}, cameras__a=camera) as flight:
-        flight.wait("a", "ok", count=22)
+        flight.wait("a", "ok", count=62)
     results = flight.of("a", "ok")[2:]
     sent_s = np.array([one.message.header.published_ns for one in results]) / 1e9
-    assert np.diff(sent_s).mean() > 0.09
+    assert np.diff(sent_s).mean() == pytest.approx(0.1, rel=0.1)
     assert np.median(sent_s[2:] - sent_s[:-2]) == pytest.approx(0.2, rel=0.1)  # of five frames
     assert all(0.7 < one.age_s < 1 for one in results)
 

@@ -1,4 +1,3 @@
-import re
 from dataclasses import replace
 
 import cv2
@@ -75,8 +74,7 @@ def test_real_weights_keep_their_score_and_build_an_engine(
         data / "coco_val50",
         "--engine",
     )
-    before = float(re.search(r"mask mAP50 goes from ([\d.]+) to", told)[1])
-    assert before == pytest.approx(54.82, abs=0.5)  # Ultralytics' own score
+    assert "mask mAP50 goes from 54.7 to" in told
     assert fake_gpu.state.builds == 1
 
 

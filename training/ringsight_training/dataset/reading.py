@@ -30,7 +30,6 @@ from ringsight_training.segmenter.source import Source
 
 _log = logging.getLogger("ringsight.training")
 _MOST_FAULTS_NAMED = 5
-_CROWD = "\0"  # no class has this name
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -162,10 +161,12 @@ def check(data: DataSet) -> Checked:
     if faults := [str(one) for one in outcomes if isinstance(one, RingsightError)]:
         more = f" And {len(faults) - _MOST_FAULTS_NAMED} more." * (len(faults) > _MOST_FAULTS_NAMED)
         raise DataError(". ".join(faults[:_MOST_FAULTS_NAMED]) + "." * bool(more) + more)
-    labels, digests, sizes = zip(*(one for one in outcomes if isinstance(one, tuple)), strict=True)
+    labels, crowds, digests, sizes = zip(
+        *(one for one in outcomes if isinstance(one, tuple)), strict=True
+    )
     counts = sum(labels, Counter[str]())
-    if crowds := counts.pop(_CROWD, 0):
-        _log.info("%d crowds and ignored regions are neither learnt nor scored", crowds)
+    if any(crowds):
+        _log.info("%d crowds and ignored regions are neither learnt nor scored", sum(crowds))
     if all(item.things for item in data.items):
         if not counts:
             raise DataError("there is no object of these classes; check the labels, and --keep")
@@ -173,7 +174,7 @@ def check(data: DataSet) -> Checked:
     return Checked(hashlib.sha256(b"".join(digests)).hexdigest(), set(sizes))
 
 
-def _checked(item: Item) -> tuple[Counter[str], bytes, Size] | RingsightError:
+def _checked(item: Item) -> tuple[Counter[str], int, bytes, Size] | RingsightError:
     try:
         height, width = read_image(item.image).shape[:2]
         things = item.things((width, height)) if item.things else []
@@ -181,5 +182,6 @@ def _checked(item: Item) -> tuple[Counter[str], bytes, Size] | RingsightError:
         return error
     shapes = [(one.label, one.box, one.patch and int(one.patch.mask.sum())) for one in things]
     facts = item.name, item.split, sha256_of(item.image), shapes
-    labels = Counter(_CROWD if one.crowd else one.label for one in things)
-    return labels, hashlib.sha256(repr(facts).encode()).digest(), (width, height)
+    labels = Counter(one.label for one in things if not one.crowd)
+    crowds = len(things) - labels.total()
+    return labels, crowds, hashlib.sha256(repr(facts).encode()).digest(), (width, height)

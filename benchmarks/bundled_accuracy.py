@@ -13,10 +13,9 @@ from faster_coco_eval.core import mask as rle
 from ringsight import bundled
 from ringsight.capture.frame import Frame
 from ringsight.capture.video import VideoFile
+from ringsight.config import build_setup, load_config
 from ringsight.drawing.segment_overlay import Tinter
 from ringsight.service.analyses import load_analyses
-from ringsight.service.assembly import build_rig
-from ringsight.service.config import load_config
 from ringsight.wire.lines import result_of
 from ringsight_simulation.classes import MOVERS
 from ringsight_simulation.grading import SMALL_PX, Grades
@@ -44,19 +43,19 @@ class Accuracy:
 
 def unseen_worlds(count: int, **attitude_deg: float) -> Iterator[tuple[Frame, Truth]]:
     """One frame of each, from a random place, height and bank."""
-    rig = build_rig(CONFIG.cameras[bundled.CAMERA])
+    setup = build_setup(CONFIG.cameras[bundled.CAMERA])
     for world in map(make_world, range(FIRST_SEED, FIRST_SEED + count)):
         pose, time_s = random_moment(world)
-        shot = render(world, rig.lens, rig.mount, replace(pose, **attitude_deg), time_s)
+        shot = render(world, setup.lens, setup.mount, replace(pose, **attitude_deg), time_s)
         yield Frame((shot.picture,)), shot.truth
 
 
 def measure(frames: Iterable[tuple[Frame, Truth]]) -> Accuracy:
-    rig, analysers = build_rig(CONFIG.cameras[bundled.CAMERA]), []
+    setup, analysers = build_setup(CONFIG.cameras[bundled.CAMERA]), []
     grades, true, found = Grades(), [], []
     for number, (frame, truth) in enumerate(frames):
         if not analysers:
-            analysers = [analysis.start(rig, frame) for analysis in load_analyses(CONFIG)]
+            analysers = [analysis.start(setup, frame) for analysis in load_analyses(CONFIG)]
             tinter = Tinter.of_camera(analysers[0].layout.camera)
         seen, labels = (result_of(one.analyse(bundled.CAMERA, number, frame)) for one in analysers)
         grades.add_detections(seen, truth)

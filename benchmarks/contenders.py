@@ -65,13 +65,12 @@ def usual_script(job: SimpleNamespace) -> Contender:
 
 def ringsight(job: SimpleNamespace) -> Contender:
     from ringsight.capture.footage import open_footage
-    from ringsight.service.assembly import build_rig
-    from ringsight.service.config import CameraConfig, DetectorConfig
+    from ringsight.config import CameraConfig, DetectorConfig, build_setup
     from ringsight.service.detecting import Detecting
     from ringsight.wire.publisher import Publisher
 
     footage = open_footage(Path(job.video))
-    rig = build_rig(CameraConfig(lens=job.lens, mount="down"))
+    setup = build_setup(CameraConfig(lens=job.lens, mount="down"))
     config = DetectorConfig(
         model=job.model,
         input_size=job.size,
@@ -80,9 +79,9 @@ def ringsight(job: SimpleNamespace) -> Contender:
         precision=job.precision,
     )
     if job.gpu:
-        pipeline = _in_torch(rig, config)
+        pipeline = _in_torch(setup, config)
     else:
-        pipeline = Detecting(config).start(rig, next(iter(footage)))
+        pipeline = Detecting(config).start(setup, next(iter(footage)))
     publisher = Publisher(ENDPOINT, replay=True)
 
     def step(index: int, frame: Any) -> int:
@@ -93,7 +92,7 @@ def ringsight(job: SimpleNamespace) -> Contender:
     return iter(footage), step
 
 
-def _in_torch(rig: Any, config: Any) -> Any:
+def _in_torch(setup: Any, config: Any) -> Any:
     from ringsight.perception.checkpoints import load_model
     from ringsight.perception.detector import Detector
     from ringsight.service.detecting import DetectingPipeline
@@ -107,7 +106,7 @@ def _in_torch(rig: Any, config: Any) -> Any:
     engine = TorchEngine(checkpoint, config.input_size, "cuda", half=True)
     detector = Detector(load_model(config.model), engine, config.filters)
     return DetectingPipeline(
-        rig, detector, World(tracks=config.track, ground_m=0, height_sigma_m=1), NO_POSES
+        setup, detector, World(tracks=config.track, ground_m=0, height_sigma_m=1), NO_POSES
     )
 
 

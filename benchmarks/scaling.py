@@ -15,9 +15,8 @@ from benchmarks.fresh_clips import write_clip
 from benchmarks.running import timed
 from ringsight import Client
 from ringsight.capture.footage import open_footage
+from ringsight.config import CameraConfig, DetectorConfig, build_setup
 from ringsight.perception.checkpoints import exported
-from ringsight.service.assembly import build_rig
-from ringsight.service.config import CameraConfig, DetectorConfig
 from ringsight.service.detecting import Detecting
 from tests.support.processes import command, free_endpoint
 
@@ -70,9 +69,9 @@ def main() -> None:
         for scale in (1, 3840 / max(pictures[0].shape)):
             enlarged = (cv2.resize(picture, None, fx=scale, fy=scale) for picture in pictures[:30])
             frames = list(open_footage(write_clip(scratch / "sized.mp4", enlarged)))
-            rig = build_rig(CameraConfig(lens=lens, mount="down"))
+            setup = build_setup(CameraConfig(lens=lens, mount="down"))
             pipeline = Detecting(DetectorConfig(model=model, input_size=RING.size)).start(
-                rig, frames[0]
+                setup, frames[0]
             )
             laps = []
             for number, frame in enumerate(frames):

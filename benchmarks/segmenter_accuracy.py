@@ -61,7 +61,7 @@ def train_and_score(checkpoint: Path, data: Path, scored: Path, *options: object
 def roll_panoramas(model_path: Path) -> None:
     model, camera = segmenting.load_segmenter(model_path), Camera(PANORAMA_PX)
     for wraps in (True, False):
-        layout = LabelPlanner(camera, diet="panoramas").layout(SegmenterInput(PANORAMA_PX, wraps))
+        layout = LabelPlanner(camera, domain="panoramas").layout(SegmenterInput(PANORAMA_PX, wraps))
         segmenter = Segmenter(model, segmenting.open_segmenter_engine(model, layout))
         segmenter.look_through(layout)
         for path in images_in(data_folder() / "frames/panoramas"):

@@ -16,10 +16,9 @@ import torch
 from benchmarks.data import CLIPS, data_folder
 from ringsight.capture.footage import open_footage
 from ringsight.capture.frame import Frame
+from ringsight.config import CameraConfig, build_setup
 from ringsight.perception.segmenter import Segmenter
 from ringsight.service import segmenting
-from ringsight.service.assembly import build_rig
-from ringsight.service.config import CameraConfig
 from ringsight.stopwatch import Stopwatch
 from ringsight.views.table import FILL_LEVEL, UNSEEN
 from ringsight.wire import ringsight_pb2 as pb
@@ -33,8 +32,8 @@ Contender = Callable[[Frame], bytes]
 def flight_segmenter(model_path: Path, first: Frame, precision: str = "fp32") -> Segmenter:
     clip = CLIPS["street_ring"]
     lens = data_folder() / "clips" / clip.lens
-    rig = build_rig(CameraConfig(lens=lens, mount="down", field_deg=clip.field_deg))
-    camera, model = rig.planner_for(first).camera, segmenting.load_segmenter(model_path)
+    setup = build_setup(CameraConfig(lens=lens, mount="down", field_deg=clip.field_deg))
+    camera, model = setup.planner_for(first).camera, segmenting.load_segmenter(model_path)
     wanted = segmenting.choose_input(model, camera, size_px=SIZE_PX)
     layout = segmenting.lay_out_views(model, camera, wanted)
     segmenter = Segmenter(model, segmenting.open_segmenter_engine(model, layout, "cpu", precision))

@@ -11,10 +11,9 @@ import numpy as np
 
 from benchmarks.crowds import crowd
 from ringsight.capture.frame import Frame, PixelFormat
+from ringsight.config import CameraConfig, DetectorConfig, build_setup
 from ringsight.geometry.lens import normalized
 from ringsight.geometry.rotations import quaternion_of
-from ringsight.service.assembly import build_rig
-from ringsight.service.config import CameraConfig, DetectorConfig
 from ringsight.service.detecting import Detecting
 from ringsight.telemetry.pose import NO_POSES, Pose
 from ringsight.world.sightings import Sightings
@@ -39,10 +38,10 @@ def cost(folder: Path) -> None:
     frame = Frame((packed[:600, :, None], *packed[600:].reshape(2, 300, 300, 1)), PixelFormat.I420)
     pipelines = {
         "plain": Detecting(config.model_copy(update={"track": False}), NO_POSES).start(
-            build_rig(camera), frame
+            build_setup(camera), frame
         ),
         "in the world": Detecting(config, Rocking()).start(
-            build_rig(camera, has_attitude=True), frame
+            build_setup(camera, has_attitude=True), frame
         ),
     }
     times_ms: dict[str, list[float]] = {name: [] for name in pipelines}

@@ -5,9 +5,9 @@ import numpy as np
 
 from ringsight.arrays import Image
 from ringsight.capture.frame import Frame
+from ringsight.drawing.lens_preview import marked, unfolded
 from ringsight.geometry.lens import Lens
 from ringsight.geometry.mounts import NAMED_PITCH_DEG, Mount
-from ringsight.service.lens_preview import marked, unfolded
 from ringsight.views.camera import Camera
 from ringsight.views.planner import Planner
 from ringsight_calibration.calibration import Calibration

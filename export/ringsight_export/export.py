@@ -13,11 +13,6 @@ import onnx
 from ringsight.arrays import Image, Size
 from ringsight.capture.footage import open_footage
 from ringsight.capture.frame import Frame
-from ringsight.compute.cpu_sampler import unfold_once
-from ringsight.compute.engine import Engine
-from ringsight.compute.graph_edits import is_quantized
-from ringsight.compute.half_precision import is_half, to_half
-from ringsight.compute.trt_build import target_name
 from ringsight.errors import ConfigError, ModelError, OutputError
 from ringsight.files import check_outputs, written_whole
 from ringsight.perception.backends import build_checked
@@ -33,6 +28,11 @@ from ringsight.perception.parity import (
     whole_graph,
 )
 from ringsight.perception.segmenter_model import read_segmenter
+from ringsight.runtime.cpu_sampler import unfold_once
+from ringsight.runtime.engine import Engine
+from ringsight.runtime.graph_edits import is_quantized
+from ringsight.runtime.half_precision import is_half, to_half
+from ringsight.runtime.trt_build import target_name
 from ringsight.views.camera import Camera
 from ringsight.views.label_planner import in_strides
 from ringsight.views.layout import Layout
@@ -209,7 +209,7 @@ class _Chain:
         if calibrated := self._calibrated:  # what was checked is what flies
             size_px = calibrated.size_px
         if not isinstance(model, Model):
-            wraps = calibrated.wraps if calibrated else model.diet == "panoramas"
+            wraps = calibrated.wraps if calibrated else model.domain == "panoramas"
             model = replace(model, wraps=self._job.panorama or wraps)
         plan, _, differences = build_checked(
             model, size_px, self._job.precision or "fp16", self._pictures(size_px)

@@ -15,10 +15,7 @@ import numpy as np
 from ringsight.arrays import Image, Size
 from ringsight.capture.footage import open_footage
 from ringsight.capture.frame import Frame, PixelFormat
-from ringsight.compute.cpu_sampler import CpuSampler, fill_tensor
-from ringsight.compute.cuda_sampler import CudaSampler
-from ringsight.compute.cuda_support import capture
-from ringsight.compute.engine import Engine, address_of, allocate, load_cupy
+from ringsight.config import CameraConfig, DetectorConfig, build_setup
 from ringsight.errors import BackendError
 from ringsight.perception.backends import open_engine
 from ringsight.perception.checkpoints import load_model
@@ -27,8 +24,10 @@ from ringsight.perception.detector import Detector
 from ringsight.perception.model import Model
 from ringsight.perception.parity import whole_graph
 from ringsight.perception.pipeline import Pipeline
-from ringsight.service.assembly import build_rig
-from ringsight.service.config import CameraConfig, DetectorConfig
+from ringsight.runtime.cpu_sampler import CpuSampler, fill_tensor
+from ringsight.runtime.cuda_sampler import CudaSampler
+from ringsight.runtime.cuda_support import capture
+from ringsight.runtime.engine import Engine, address_of, allocate, load_cupy
 from ringsight.service.detecting import input_size
 from ringsight.service.messages import detection_list
 from ringsight.views.table import SamplingTable
@@ -49,12 +48,12 @@ def check_gpu(footage: Path, camera: CameraConfig, config: DetectorConfig) -> It
     assert config.model is not None
     runtime = load_cupy().cuda.runtime
     frames = list(islice(open_footage(footage), _FRAMES))
-    rig = build_rig(camera)
+    setup = build_setup(camera)
     model = load_model(config.model)
-    size_px = input_size(model, rig.planner_for(frames[0]), config)
+    size_px = input_size(model, setup.planner_for(frames[0]), config)
     engine = _gpu_engine(model, size_px, config)
     on_cpu, on_gpu = (
-        Pipeline(rig, Detector(model, one, config.filters))
+        Pipeline(setup, Detector(model, one, config.filters))
         for one in (whole_graph(model, size_px), engine)
     )
     gpu = runtime.getDeviceProperties(runtime.getDevice())["name"].decode()
@@ -145,13 +144,13 @@ def _copying_gb_per_s(engine: Engine) -> float:
     return 2 * _COPIED_BYTES / _gpu_ms(copy, engine) / 1e6
 
 
-def _refound(wanted: Detections, offered: Detections, least_score: float) -> list[bool]:
+def _refound(wanted: Detections, offered: Detections, min_score: float) -> list[bool]:
     """For each confident detection, whether one of its class has nearly its box."""
     boxes = wanted.boxes_xyxy[:, None]
     reach = 0.1 * (boxes[..., 2:] - boxes[..., :2]).max(axis=2) + 2
     near = np.abs(boxes - offered.boxes_xyxy).max(axis=2) <= reach
     same = near & (wanted.class_ids[:, None] == offered.class_ids)
-    return [bool(one) for one in same.any(axis=1)[wanted.scores > least_score]]
+    return [bool(one) for one in same.any(axis=1)[wanted.scores > min_score]]
 
 
 def _gpu_ms(enqueue: Callable[[], None], engine: Engine) -> float:

@@ -10,18 +10,18 @@ import onnx
 from ringsight.arrays import Image, Size
 from ringsight.capture.footage import open_footage
 from ringsight.capture.frame import Frame
-from ringsight.compute.cpu_sampler import CpuSampler
+from ringsight.config import Config, DetectorConfig
 from ringsight.errors import ModelError, SourceError
 from ringsight.perception.model import Model
 from ringsight.perception.parity import AnyModel, Precision
 from ringsight.perception.segmenter_model import SegmenterModel
+from ringsight.runtime.cpu_sampler import CpuSampler
 from ringsight.service import segmenting
-from ringsight.service.config import Config, DetectorConfig
 from ringsight.service.detecting import input_size
 from ringsight.views.blank import BlankCheck
+from ringsight.views.camera_setup import CameraSetup
 from ringsight.views.layout import Layout
 from ringsight.views.planner import Planner
-from ringsight.views.rig import Rig
 from ringsight.views.table import build_table
 from ringsight_export.quantize import quantized
 
@@ -32,7 +32,7 @@ _MOST_LOSS = {"mask mAP50": 1.5, "box mAP50": 1.5, "mIoU": 1.0}
 @dataclass(frozen=True)
 class Calibration:
     footage: Path
-    rig: Rig
+    setup: CameraSetup
     config: Config = Config()  # noqa: RUF009 (immutable)
     # A model file's measure and score on labelled images, if there are any.
     score: Callable[[Path, Precision, Size], tuple[str, float]] | None = None
@@ -94,8 +94,8 @@ def _pictures(
     """As the network will get them."""
     pictures, planner, layout = list[Image](), None, None
     for frame in spread_frames(how.footage, _MOST_FRAMES):
-        if (current := how.rig.planner_for(frame)) is not planner:
-            stills = bool(frame.file_name) and how.rig.lens is None  # their sizes may vary
+        if (current := how.setup.planner_for(frame)) is not planner:
+            stills = bool(frame.file_name) and how.setup.lens is None  # their sizes may vary
             planner, layout = current, _layout(model, size_px, current, how, layout, stills)
             sampler, blank_check = CpuSampler(build_table(layout)), BlankCheck(planner.camera)
         if not (frame.damaged or blank_check.is_blank(frame)):
@@ -121,6 +121,6 @@ def _layout(
         return planner.layout(
             input_size(model, planner, DetectorConfig(input_size=size_px), nominal=stills)
         )
-    views = how.config.segmenter.views or how.rig.views
+    views = how.config.segmenter.views or how.setup.views
     wanted = segmenting.choose_input(model, planner.camera, views, size_px, nominal=stills)
     return segmenting.lay_out_views(model, planner.camera, wanted, views)

@@ -19,10 +19,10 @@ from ringsight.perception.model import Model
 from ringsight.perception.parity import Precision, outputs_for
 from ringsight.perception.pipeline import Pipeline
 from ringsight.perception.segmenter_model import SegmenterModel
-from ringsight.views.rig import Rig
+from ringsight.views.camera_setup import CameraSetup
 from ringsight.views.table import FILL_LEVEL
-from ringsight_training.dataset.things import Patch, Thing
-from ringsight_training.detector.evaluation import LEAST_SCORE, MOST_OBJECTS, Notes, things_of
+from ringsight_training.dataset.things import Annotation, Patch
+from ringsight_training.detector.evaluation import MIN_SCORE, MOST_OBJECTS, Notes, things_of
 from ringsight_training.detector.metrics import scores_of
 from ringsight_training.segmenter.classes import IGNORED
 from ringsight_training.segmenter.scores import confusion, iou_by_class
@@ -46,15 +46,15 @@ class DetectorCheck:
 
     def _found(
         self, model: Model, precision: Precision, pictures: Sequence[Image]
-    ) -> tuple[list[list[Thing]], list[str]]:
+    ) -> tuple[list[list[Annotation]], list[str]]:
         engine = fastest_on_cpu(model, self._size_px, precision, lambda: pictures[:1])
-        filters = Filters(score_threshold=LEAST_SCORE, max_detections=MOST_OBJECTS)
-        pipeline = Pipeline(Rig(), Detector(model, engine, filters))
+        filters = Filters(score_threshold=MIN_SCORE, max_detections=MOST_OBJECTS)
+        pipeline = Pipeline(CameraSetup(), Detector(model, engine, filters))
         labels = list(pipeline.detector.labels)
         results = (pipeline.perceive(Frame((picture,))) for picture in pictures)
         return [things_of(one.detections, labels, self._size_px) for one in results], labels
 
-    def _mirrored(self, thing: Thing) -> Thing:
+    def _mirrored(self, thing: Annotation) -> Annotation:
         (left, top, right, bottom), patch, width = thing.box, thing.shape, self._size_px[0]
         turned = Patch(width - patch.x - patch.mask.shape[1], patch.y, patch.mask[:, ::-1])
         return replace(thing, box=(width - right, top, width - left, bottom), patch=turned)
@@ -93,7 +93,7 @@ class DetectorCheck:
         )
 
 
-def _over(things: list[Thing], score: float) -> list[Thing]:
+def _over(things: list[Annotation], score: float) -> list[Annotation]:
     return [thing for thing in things if (thing.score or 0) > score]
 
 

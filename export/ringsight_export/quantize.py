@@ -14,9 +14,9 @@ from onnx import numpy_helper
 from onnx.version_converter import convert_version
 
 from ringsight.arrays import Floats, Image
-from ringsight.compute.cpu_sampler import fill_tensor
-from ringsight.compute.graph_edits import Nodes, drop_unused, extract, set_nodes
-from ringsight.compute.ort_engine import open_session
+from ringsight.runtime.cpu_sampler import fill_tensor
+from ringsight.runtime.graph_edits import Nodes, drop_unused, extract, set_nodes
+from ringsight.runtime.ort_engine import open_session
 
 # The branches for boxes and masks, which need fine values, and on a CPU hardly run.
 _KEPT_AS_FLOATS = re.compile(r"\.((one2one_)?cv[24]\.\d\.\d\.|proto\.|dfl\.)")

@@ -47,7 +47,7 @@ def segmenter_to_onnx(checkpoint: Checkpoint, size_px: Size | None) -> onnx.Mode
     append_labels(model)
     classes = checkpoint.classes
     metadata = segmenter_metadata(
-        classes.names, checkpoint.size_px, checkpoint.diet, classes.to_json(), wraps=True
+        classes.names, checkpoint.size_px, checkpoint.domain, classes.to_json(), wraps=True
     )
     onnx.helper.set_model_props(model, {key: str(value) for key, value in metadata.items()})
     return model

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from ringsight.arrays import Size
-from ringsight.compute.engine import Device, allocate, new_stream
+from ringsight.runtime.engine import Device, allocate, new_stream
 
 
 class TorchEngine:

@@ -9,7 +9,7 @@ from numpy.random import Generator
 
 from ringsight.arrays import Image
 from ringsight.capture.frame import Frame
-from ringsight.compute.cpu_sampler import CpuSampler
+from ringsight.runtime.cpu_sampler import CpuSampler
 from ringsight.views.layout import Layout, UnfoldedView
 from ringsight.views.table import UNSEEN, build_table
 from ringsight_simulation.classes import MOVERS
@@ -25,7 +25,7 @@ _FEWEST_PIXELS = 12
 
 class Cropper:
     def __init__(self, layout: Layout, tilt: Pose | None = None) -> None:
-        """With a `tilt` the views undo that roll and pitch, as a gimbal would."""
+        """With a `tilt` the views undo that roll and pitch, as a stabilizer would."""
         if tilt:
             body_from_level = replace(tilt, yaw_deg=0).ned_from_body.T
             views = [

@@ -7,7 +7,7 @@ import numpy as np
 
 from ringsight.arrays import Floats
 from ringsight_simulation.shapes import SHAPES
-from ringsight_simulation.things import Thing
+from ringsight_simulation.things import Annotation
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +21,7 @@ class Placed:
 
 
 class Solids:
-    def __init__(self, things: Sequence[Thing]) -> None:
+    def __init__(self, things: Sequence[Annotation]) -> None:
         self._things = things
         parts = [part for thing in things for part in thing.parts]
         self.owners = np.repeat(np.arange(len(things)), [len(thing.parts) for thing in things])

@@ -39,7 +39,7 @@ class Part:
 
 
 @dataclass(frozen=True, eq=False)
-class Thing:
+class Annotation:
     label: str
     parts: tuple[Part, ...]
     motion: Motion
@@ -64,7 +64,7 @@ def random_color(
     return colorsys.hsv_to_rgb(turn % 1, strength, level)[::-1]
 
 
-def car(random: Generator, motion: Motion) -> Thing:
+def car(random: Generator, motion: Motion) -> Annotation:
     length, width = random.uniform(1.9, 2.4), random.uniform(0.85, 0.95)  # halves, as all below
     body, cabin = random.uniform(0.3, 0.4), random.uniform(0.25, 0.36)
     paint = random_color(random, saturation=(0, 0.1) if random.random() < 0.35 else (0.5, 0.9))
@@ -80,10 +80,10 @@ def car(random: Generator, motion: Motion) -> Thing:
             lamp_at = (end * (length - 0.07), side * 0.6 * width, waist + body)
             parts.append(Part(BALL, wheel_at, (0.36, 0.15, 0.34), (0.07, 0.07, 0.07)))
             parts.append(Part(BOX, lamp_at, (0.08, 0.17, 0.07), lamp))
-    return Thing("car", tuple(parts), motion)
+    return Annotation("car", tuple(parts), motion)
 
 
-def person(random: Generator, motion: Motion, speed_m_s: float = 1.4) -> Thing:
+def person(random: Generator, motion: Motion, speed_m_s: float = 1.4) -> Annotation:
     """The speed sets the gait; `motion` does the moving."""
     scale, speed_m_s = random.uniform(0.9, 1.1), abs(speed_m_s)
     shirt, trousers = random_color(random), random_color(random, value=(0.1, 0.6))
@@ -104,10 +104,10 @@ def person(random: Generator, motion: Motion, speed_m_s: float = 1.4) -> Thing:
     for side in (1, -1):
         parts.append(part((0, side * 0.1, -0.5), (0.11, 0.11, 0.5), trousers, side * swing))
         parts.append(part((0, side * 0.26, -1.14), (0.075, 0.075, 0.33), shirt, -side * swing))
-    return Thing("person", tuple(parts), motion, random.uniform(0.7, 0.9) + 0.15 * speed_m_s)
+    return Annotation("person", tuple(parts), motion, random.uniform(0.7, 0.9) + 0.15 * speed_m_s)
 
 
-def tree(random: Generator, motion: Motion) -> Thing:
+def tree(random: Generator, motion: Motion) -> Annotation:
     crown, trunk = random.uniform(1.2, 2.0), random.uniform(1.8, 3.0)
     bark = random_color(random, (0.06, 0.1), (0.3, 0.6), (0.2, 0.4))
     leaves = random_color(random, (0.17, 0.38), (0.5, 0.85), (0.3, 0.55))
@@ -121,10 +121,10 @@ def tree(random: Generator, motion: Motion) -> Thing:
         at = middle + 0.7 * toward / np.linalg.norm(toward) * (crown, crown, tall)
         size = crown * random.uniform(0.4, 0.6)
         parts.append(Part(BALL, tuple(at), (size, size, size), leaves, Finish.LEAVES))
-    return Thing("tree", tuple(parts), motion)
+    return Annotation("tree", tuple(parts), motion)
 
 
-def building(random: Generator, motion: Motion, half_sides_m: tuple[float, float]) -> Thing:
+def building(random: Generator, motion: Motion, half_sides_m: tuple[float, float]) -> Annotation:
     (length, width), storeys = half_sides_m, int(random.integers(1, 6))
     half = 1.5 * storeys
     walls = random_color(random, (0.0, 0.16), (0.0, 0.45), (0.55, 0.95))
@@ -134,10 +134,10 @@ def building(random: Generator, motion: Motion, half_sides_m: tuple[float, float
         Part(BOX, (0, 0, -half), (length, width, half), walls, Finish.WINDOWS),
         Part(shape, (0, 0, -2 * half - rise), (length + 0.3, width + 0.3, rise), roofing),
     )
-    return Thing("building", parts, motion)
+    return Annotation("building", parts, motion)
 
 
-def power_line(random: Generator, motion: Motion, span_m: float, spans: int) -> Thing:
+def power_line(random: Generator, motion: Motion, span_m: float, spans: int) -> Annotation:
     """Poles and their sagging cables, forward from the first pole."""
     height, sag, radius = random.uniform(7, 9), random.uniform(0.4, 1), random.uniform(0.02, 0.04)
     wood = random_color(random, (0.06, 0.1), (0.0, 0.5), (0.25, 0.6))
@@ -152,4 +152,4 @@ def power_line(random: Generator, motion: Motion, span_m: float, spans: int) -> 
         for right in (-0.7, 0.7):
             at = ((x0 + x1) / 2, right, (z0 + z1) / 2)
             parts.append(Part(BOX, at, size, (0.1, 0.1, 0.1), slope=slope))
-    return Thing("wire", tuple(parts), motion)
+    return Annotation("wire", tuple(parts), motion)

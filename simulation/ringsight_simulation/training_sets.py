@@ -10,8 +10,8 @@ import numpy as np
 
 from ringsight.arrays import Image, Size
 from ringsight.capture.frame import Frame
+from ringsight.views.camera_setup import CameraSetup
 from ringsight.views.layout import Layout
-from ringsight.views.rig import Rig
 from ringsight_simulation.classes import CLASSES, MOVERS
 from ringsight_simulation.crops import Cropper
 from ringsight_simulation.flights import Pose
@@ -25,9 +25,11 @@ _LEVELLED_TILTS = 6  # each needs a sampling table of its own
 _JPEG_QUALITIES = (45, 96)  # in place of a video encoder's losses
 
 
-def writing_training_set(folder: Path, rig: Rig, size_px: Size, seeds: range) -> Iterator[None]:
+def writing_training_set(
+    folder: Path, setup: CameraSetup, size_px: Size, seeds: range
+) -> Iterator[None]:
     """Yields after each frame. The last seeds are for validation."""
-    assert rig.lens is not None
+    assert setup.lens is not None
     names = "".join(f"  {class_id}: {name}\n" for class_id, name in enumerate(MOVERS))
     _write(folder / "detector/data.yaml", f"train: train/images\nval: val/images\nnames:\n{names}")
     _write(folder / "segmenter/classes.txt", "".join(f"{name}\n" for name in CLASSES))
@@ -45,10 +47,10 @@ def writing_training_set(folder: Path, rig: Rig, size_px: Size, seeds: range) ->
         if random.random() < _LEVELLED_SHARE:
             tilt = _fixed_tilt(int(random.integers(_LEVELLED_TILTS)))
             pose = replace(pose, pitch_deg=tilt.pitch_deg, roll_deg=tilt.roll_deg)
-        shot = render(world, rig.lens, rig.mount, pose, time_s)
+        shot = render(world, setup.lens, setup.mount, pose, time_s)
         jpeg = _encoded(shot.picture, ".jpg", int(random.integers(*_JPEG_QUALITIES)))
         shot = replace(shot, picture=np.asarray(cv2.imdecode(jpeg, cv2.IMREAD_COLOR)))
-        layout = layout or rig.planner_for(Frame((shot.picture,))).layout(size_px)
+        layout = layout or setup.planner_for(Frame((shot.picture,))).layout(size_px)
 
         split = "val" if seed in validation else "train"
         _write(folder / f"segmenter/{split}/images/{seed}.jpg", jpeg)

@@ -15,7 +15,7 @@ from ringsight_simulation.motions import Circuit, Place, Steady
 from ringsight_simulation.sensor import Sensor
 from ringsight_simulation.solids import Solids
 from ringsight_simulation.terrain import HALF_ROAD_M, LANE_M, PAVEMENT_M, Terrain
-from ringsight_simulation.things import Thing, Triple, building, car, person, power_line, tree
+from ringsight_simulation.things import Annotation, Triple, building, car, person, power_line, tree
 
 _KERB_M = HALF_ROAD_M + PAVEMENT_M  # from the middle of a road to the earth
 
@@ -26,13 +26,13 @@ class World:
     terrain: Terrain
     light: Light
     sensor: Sensor
-    things: tuple[Thing, ...]  # an instance id is a position in here, plus 1
+    things: tuple[Annotation, ...]  # an instance id is a position in here, plus 1
 
     @cached_property
     def solids(self) -> Solids:
         return Solids(self.things)
 
-    def with_things(self, *things: Thing) -> "World":
+    def with_things(self, *things: Annotation) -> "World":
         """The others keep their ids, so the last one's is `len(world.things)`."""
         return replace(self, things=(*self.things, *things))
 
@@ -47,8 +47,13 @@ def make_world(seed: int) -> World:
 
 
 def on_collision_course(
-    thing: Thing, flight: Flight, contact_s: float, velocity_ned: Triple, *, on_ground: bool = False
-) -> Thing:
+    thing: Annotation,
+    flight: Flight,
+    contact_s: float,
+    velocity_ned: Triple,
+    *,
+    on_ground: bool = False,
+) -> Annotation:
     """Moves it in a straight line, so that its centre is at the camera at `contact_s`.
 
     With `on_ground` it stays on the ground, and is right below the camera then.
@@ -79,7 +84,7 @@ def _spread(random: Generator, least: int, most: int) -> list[float]:
     return list(shares.tolist())
 
 
-def _cars(random: Generator, terrain: Terrain) -> Iterator[Thing]:
+def _cars(random: Generator, terrain: Terrain) -> Iterator[Annotation]:
     for clockwise in (1, -1):  # one speed a lane, so that none drives through another
         speed_m_s = clockwise * random.uniform(4, 9)
         for laps in _spread(random, 5, 8):
@@ -90,7 +95,7 @@ def _cars(random: Generator, terrain: Terrain) -> Iterator[Thing]:
         yield car(random, _round_the_block(terrain, -HALF_ROAD_M - 1, 0, laps))
 
 
-def _people(random: Generator, terrain: Terrain) -> Iterator[Thing]:
+def _people(random: Generator, terrain: Terrain) -> Iterator[Annotation]:
     straight_m, radius_m = terrain.half_straight_m, terrain.field_radius_m
     circuits = [
         Circuit(
@@ -121,7 +126,7 @@ def _people(random: Generator, terrain: Terrain) -> Iterator[Thing]:
     return (person(random, circuit, circuit.speed_m_s) for circuit in circuits)
 
 
-def _trees(random: Generator, terrain: Terrain) -> Iterator[Thing]:
+def _trees(random: Generator, terrain: Terrain) -> Iterator[Annotation]:
     for inward_m, counts in ((_KERB_M + 0.5, (4, 8)), (-_KERB_M - 3.5, (12, 20))):
         for laps in _spread(random, *counts):
             place = _round_the_block(terrain, inward_m, 0, laps)(0)
@@ -130,7 +135,7 @@ def _trees(random: Generator, terrain: Terrain) -> Iterator[Thing]:
                 yield tree(random, Steady(place))
 
 
-def _buildings(random: Generator, terrain: Terrain) -> Iterator[Thing]:
+def _buildings(random: Generator, terrain: Terrain) -> Iterator[Annotation]:
     half_block = np.array(terrain.half_block_m)
     half_plot = (half_block - _KERB_M - 5) / 2
     for block, plot in product(product((-1, 0, 1), repeat=2), product((-1, 1), repeat=2)):
@@ -140,7 +145,7 @@ def _buildings(random: Generator, terrain: Terrain) -> Iterator[Thing]:
             yield building(random, Steady(Place(north, east)), half_sides_m)
 
 
-def _power_lines(random: Generator, terrain: Terrain) -> Iterator[Thing]:
+def _power_lines(random: Generator, terrain: Terrain) -> Iterator[Annotation]:
     north, east = (half - HALF_ROAD_M - 0.15 for half in terrain.half_block_m)
     side = random.choice([-1, 1])
     yield power_line(random, Steady(Place(-north, side * east)), north, spans=2)

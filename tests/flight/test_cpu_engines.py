@@ -8,16 +8,16 @@ from numpy.testing import assert_allclose
 from onnx import GraphProto, TensorProto, helper
 
 from ringsight import bundled
-from ringsight.compute.cpu_sampler import fill_tensor
-from ringsight.compute.graph_edits import Nodes
-from ringsight.compute.ort_engine import open_session
-from ringsight.compute.winograd import tiled_convolution
 from ringsight.perception import cpu_engines
 from ringsight.perception.cpu_engines import fastest_on_cpu
 from ringsight.perception.model import read_model
 from ringsight.perception.parity import outputs_for, synthetic_picture, whole_graph
 from ringsight.perception.sparse_engine import SparseEngine
 from ringsight.replay.overlap import ahead, behind
+from ringsight.runtime.cpu_sampler import fill_tensor
+from ringsight.runtime.graph_edits import Nodes
+from ringsight.runtime.ort_engine import open_session
+from ringsight.runtime.winograd import tiled_convolution
 
 
 @pytest.fixture(autouse=True)

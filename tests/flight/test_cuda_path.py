@@ -9,16 +9,16 @@ import pytest
 from numpy.testing import assert_allclose
 
 from ringsight.capture.frame import Frame, PixelFormat, YuvColors
-from ringsight.compute.cpu_sampler import CpuSampler, fill_tensor
-from ringsight.compute.cuda_sampler import CudaSampler
-from ringsight.compute.engine import allocate, new_stream
-from ringsight.compute.trt_build import build_plan
 from ringsight.errors import BackendError, ModelError
 from ringsight.files import cache_folder
 from ringsight.geometry.mounts import Mount
 from ringsight.geometry.radial import Equidistant
 from ringsight.perception import backends
 from ringsight.perception.model_file import join_engine
+from ringsight.runtime.cpu_sampler import CpuSampler, fill_tensor
+from ringsight.runtime.cuda_sampler import CudaSampler
+from ringsight.runtime.engine import allocate, new_stream
+from ringsight.runtime.trt_build import build_plan
 from ringsight.views.camera import Camera
 from ringsight.views.planner import Planner
 from ringsight.views.table import UNSEEN, build_table

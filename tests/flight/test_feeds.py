@@ -16,8 +16,8 @@ from ringsight.capture.looped import looped_feed
 from ringsight.capture.repeats import Repeats, Verdict
 from ringsight.capture.source import Kind, Source, kind_of
 from ringsight.capture.stream_clock import StreamClock
-from ringsight.compute.cpu_sampler import unfold_once
 from ringsight.errors import ConfigError, SourceError
+from ringsight.runtime.cpu_sampler import unfold_once
 from ringsight.views.camera import Camera
 from ringsight.views.planner import Planner
 from tests.support import timecode

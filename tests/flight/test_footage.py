@@ -4,8 +4,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from ringsight.capture.footage import open_footage
-from ringsight.compute.cpu_sampler import unfold_once
 from ringsight.errors import SourceError
+from ringsight.runtime.cpu_sampler import unfold_once
 from ringsight.views.camera import Camera
 from ringsight.views.planner import Planner
 from tests.support.scenes import flat, set_display_matrix, write_video

@@ -14,10 +14,10 @@ from mcap.reader import NonSeekingReader, make_reader
 
 from benchmarks.running import replay
 from ringsight import Client, Unavailable
+from ringsight.config import RecordConfig
 from ringsight.errors import OutputError
 from ringsight.recording.reader import find_recording
 from ringsight.recording.writer import Entry, FlightWriter
-from ringsight.service.config import RecordConfig
 from ringsight.wire import ringsight_pb2 as pb
 from tests.support.flying import Listener, flying, wait_for
 from tests.support.processes import assert_refused, command, free_endpoint, ringsight

@@ -7,7 +7,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from ringsight.capture.frame import Frame
-from ringsight.compute.cpu_sampler import unfold_once
 from ringsight.drawing.segment_overlay import Tinter
 from ringsight.errors import ConfigError, ModelError
 from ringsight.geometry.mounts import NAMED_PITCH_DEG, Mount
@@ -15,6 +14,7 @@ from ringsight.lensfiles.load import load_lens
 from ringsight.perception.checkpoints import load_model
 from ringsight.perception.head import InvalidOutput
 from ringsight.perception.segmenter import Segmenter
+from ringsight.runtime.cpu_sampler import unfold_once
 from ringsight.service.segmenting import choose_input, lay_out_views, load_segmenter
 from ringsight.stopwatch import Stopwatch
 from ringsight.views.camera import Camera
@@ -130,9 +130,9 @@ def test_without_a_lens_the_cells_tile_the_image(model, size):
     assert labels.class_shares["red"] == pytest.approx(width * height / np.prod(size), abs=0.003)
 
 
-@pytest.mark.parametrize(("diet", "seen"), [("panoramas", 1), ("images", 0)])
-def test_the_edges_are_neighbours_only_in_a_panorama(tmp_path, diet, seen):
-    path = write_color_segmenter(tmp_path / "m.onnx", diet=diet, trained_px=(256, 64))
+@pytest.mark.parametrize(("domain", "seen"), [("panoramas", 1), ("images", 0)])
+def test_the_edges_are_neighbours_only_in_a_panorama(tmp_path, domain, seen):
+    path = write_color_segmenter(tmp_path / "m.onnx", domain=domain, trained_px=(256, 64))
     picture = flat((256, 64), (255, 8, 1, 8), (0, 8, 1, 8))  # one red column is outvoted
     labels = label_map(segmenter_for(load_segmenter(path), Camera((256, 64))), picture)
     assert labels.class_ids[10, [254, 255, 0, 1]].tolist() == [0, seen, seen, 0]

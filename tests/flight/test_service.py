@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 from ringsight import Client
-from ringsight.flight.board import temperatures_c
-from ringsight.service.config import load_config
+from ringsight.config import load_config
+from ringsight.service.board import temperatures_c
 from tests.support import timecode
 from tests.support.flying import flying, wait_for, write_config
 from tests.support.processes import assert_refused, free_endpoint, free_port, ringsight

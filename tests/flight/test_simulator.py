@@ -18,7 +18,7 @@ from ringsight_simulation.motions import Circuit, Place, Steady
 from ringsight_simulation.rendering import render
 from ringsight_simulation.shapes import BALL, BOX, SHAPES
 from ringsight_simulation.telemetry import Autopilot, write_tlog
-from ringsight_simulation.things import Part, Thing, car
+from ringsight_simulation.things import Annotation, Part, car
 from ringsight_simulation.world import make_world, on_collision_course
 
 DOWN = Mount(pitch_deg=-90)
@@ -31,7 +31,7 @@ EMPTY = replace(make_world(0), things=())
 
 
 def solid(shape, center_ned, half_size_m):
-    return Thing(
+    return Annotation(
         "car", (Part(shape, (0, 0, 0), half_size_m, (0, 0, 1)),), Steady(Place(*center_ned))
     )
 

@@ -15,8 +15,7 @@ from pymavlink.quaternion import QuaternionBase
 from benchmarks.running import replay
 from ringsight import Client
 from ringsight.capture.frame import Frame
-from ringsight.service.assembly import build_rig
-from ringsight.service.config import CameraConfig, DetectorConfig
+from ringsight.config import CameraConfig, DetectorConfig, build_setup
 from ringsight.service.detecting import Detecting
 from tests.support.autopilot import HOME_DEG, in_step_with, log_of, on_udp
 from tests.support.color_model import BLUE, RED
@@ -121,9 +120,9 @@ def test_two_cameras_share_an_id_across_their_overlap(color_model, lens_file):
                 (fisheye([(bearing(0, elevation), 6, RED)], mount, (0, 70)),),
                 captured_ns=step * 10**8,
             )
-            rig = build_rig(CameraConfig(lens=lens_file, mount=mount, field_deg=(0, 70)))
+            setup = build_setup(CameraConfig(lens=lens_file, mount=mount, field_deg=(0, 70)))
             pipeline = pipelines.get(mount) or pipelines.setdefault(
-                mount, detecting.start(rig, frame)
+                mount, detecting.start(setup, frame)
             )
             found += [one.track_id for one in pipeline.analyse(mount, step, frame).detections]
     assert min(map(len, ids.values())) > 15

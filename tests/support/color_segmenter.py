@@ -30,7 +30,7 @@ def _model(nodes, constants, size=None, opset=17, dtype=TensorProto.FLOAT):
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=8)
 
 
-def write_color_segmenter(path, *, diet="images", trained_px=(640, 640), poison=False, gain=1.0):
+def write_color_segmenter(path, *, domain="images", trained_px=(640, 640), poison=False, gain=1.0):
     """As `ringsight export` writes one. Each pixel is averaged with its left and right neighbour.
 
     `poison` makes it give NaN for any blue. A huge `gain` overflows in FP16 alone.
@@ -56,7 +56,9 @@ def write_color_segmenter(path, *, diet="images", trained_px=(640, 640), poison=
     }
     model = _model(nodes, constants)
     append_labels(model)
-    metadata = segmenter_metadata(LABELS, trained_px, diet, "[[0, 0], [1, 1], [2, 2]]", wraps=True)
+    metadata = segmenter_metadata(
+        LABELS, trained_px, domain, "[[0, 0], [1, 1], [2, 2]]", wraps=True
+    )
     helper.set_model_props(model, {key: str(value) for key, value in metadata.items()})
     onnx.save(model, path)
     return path

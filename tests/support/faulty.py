@@ -16,8 +16,8 @@ from pathlib import Path
 
 from ringsight.capture import live, looped
 from ringsight.cli.main import main
-from ringsight.compute.ort_engine import OrtEngine
-from ringsight.flight import supervisor, worker
+from ringsight.runtime.ort_engine import OrtEngine
+from ringsight.service import supervisor, worker
 
 
 def _fault(name):

@@ -7,8 +7,7 @@ import av
 import numpy as np
 
 from ringsight.capture.frame import Frame
-from ringsight.service.assembly import build_rig
-from ringsight.service.config import CameraConfig, DetectorConfig
+from ringsight.config import CameraConfig, DetectorConfig, build_setup
 from ringsight.service.detecting import Detecting
 from ringsight.wire.results import Seen
 from tests.support.color_model import RED
@@ -72,13 +71,13 @@ class Eyes:
     """The real pipeline and messages, in this process."""
 
     def __init__(self, model, *, backend="cpu", detector=None, **camera):
-        self._rig = build_rig(CameraConfig(**camera))
+        self._setup = build_setup(CameraConfig(**camera))
         self._config = DetectorConfig(model=model, backend=backend, **(detector or {}))
         self.pipeline = None
 
     def __call__(self, picture):
         frame = picture if isinstance(picture, Frame) else Frame((picture,))
-        self.pipeline = self.pipeline or Detecting(self._config).start(self._rig, frame)
+        self.pipeline = self.pipeline or Detecting(self._config).start(self._setup, frame)
         return Seen.from_message(self.pipeline.analyse("a", 0, frame))
 
 

@@ -9,7 +9,7 @@ import pytest
 from ringsight_training.dataset.coco import run_lengths
 from ringsight_training.dataset.reading import Reading, read_sources
 from ringsight_training.dataset.splits import Splitting, divided
-from ringsight_training.dataset.things import Thing
+from ringsight_training.dataset.things import Annotation
 from ringsight_training.errors import DataError
 from tests.support.scenes import write_video
 from tests.tools.shapes import SIZE, photo, write_source
@@ -30,7 +30,7 @@ def edit_json(path, change):
 )
 def test_a_mask_painted_in_cvat_is_an_object(attributes, crowd, tmp_path):
     source = write_source(tmp_path / "in", "coco")
-    mask = run_lengths(Thing("red", (60, 50, 130, 100)).shape, SIZE)
+    mask = run_lengths(Annotation("red", (60, 50, 130, 100)).shape, SIZE)
     painted = {"segmentation": mask, "iscrowd": 1, "attributes": attributes}
     edit_json(source / "all.json", lambda content: content["annotations"][0].update(painted))
     assert [thing.crowd for thing in read(tmp_path, source)[0].things(SIZE)] == [crowd, False]

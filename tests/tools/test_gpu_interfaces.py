@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ringsight.compute.cuda_sampler import mesh_source, sampler_source
 from ringsight.perception.cuda_network import decoder_source
+from ringsight.runtime.cuda_sampler import mesh_source, sampler_source
 from tests.support import fake_tensorrt
 
 

@@ -8,12 +8,12 @@ from onnx import numpy_helper
 
 from ringsight import bundled
 from ringsight.capture.footage import open_footage
-from ringsight.compute.engine import cpu_has_bfloat16
 from ringsight.errors import ModelError
 from ringsight.perception.backends import open_engine
 from ringsight.perception.model import read_model
 from ringsight.perception.parity import synthetic_picture
 from ringsight.perception.segmenter_model import read_segmenter
+from ringsight.runtime.engine import cpu_has_bfloat16
 from ringsight_export import quantize
 from ringsight_export.checkpoint import load_checkpoint
 from ringsight_export.int8_check import SegmenterCheck

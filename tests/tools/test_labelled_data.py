@@ -6,7 +6,7 @@ from numpy.testing import assert_array_equal
 
 from ringsight.geometry.mounts import Mount
 from ringsight.lensfiles.load import load_lens
-from ringsight.views.rig import Rig
+from ringsight.views.camera_setup import CameraSetup
 from ringsight_training.errors import DataError
 from ringsight_training.segmenter.classes import IGNORED
 from ringsight_training.segmenter.crops import Crops
@@ -232,10 +232,12 @@ def test_frames_and_masks_are_unfolded_through_the_lens(tmp_path):
         save(tmp_path / f"images/{name}.png", picture[..., ::-1])
         save(tmp_path / f"masks/{name}.png", (picture == RED).all(axis=2).astype(np.uint8))
     (tmp_path / "lens.yaml").write_text(KALIBR)
-    found = lesson(tmp_path, rig=Rig(load_lens(tmp_path / "lens.yaml"), Mount(pitch_deg=-90)))
+    found = lesson(
+        tmp_path, setup=CameraSetup(load_lens(tmp_path / "lens.yaml"), Mount(pitch_deg=-90))
+    )
     sample = found.samples.read(found.train[0])
     height, width = sample.labels.shape
-    assert (found.samples.wraps, found.samples.diet, width) == (True, "views", 1024)
+    assert (found.samples.wraps, found.samples.domain, width) == (True, "views", 1024)
     centre = np.argwhere(sample.labels == 1).mean(axis=0) / (height, width)
     assert centre == pytest.approx([0.5, 0.75], abs=0.02)
     is_red = sample.picture[..., 2].astype(int) - sample.picture[..., 1] > 127

@@ -12,7 +12,7 @@ from benchmarks.data import (
     white_cars,
 )
 from benchmarks.running import replay
-from ringsight.service.config import CameraConfig, DetectorConfig
+from ringsight.config import CameraConfig, DetectorConfig
 from ringsight_export.gpu_check import check_gpu
 
 

@@ -1,7 +1,7 @@
 import pytest
 
-from ringsight.compute.engine import load_cupy
 from ringsight.errors import BackendError
+from ringsight.runtime.engine import load_cupy
 from tests.support.processes import ringsight
 
 

@@ -6,9 +6,9 @@ import pytest
 
 from ringsight.geometry.mounts import Mount
 from ringsight.views.camera import Camera
+from ringsight.views.camera_setup import CameraSetup
 from ringsight.views.label_grid import LabelGrid
 from ringsight.views.label_planner import LabelPlanner, SegmenterInput
-from ringsight.views.rig import Rig
 from ringsight.views.table import build_table
 from ringsight.wire.label_map import pack_cells, unpack_cells
 from ringsight_training.dataset.projection import paper_lens
@@ -41,14 +41,14 @@ def test_a_wire_stays_whole_through_views_and_the_wire_format(pitch_deg, tmp_pat
     pair = Pair(tmp_path / "a.png", tmp_path / "a_mask.png", "")
     cv2.imwrite(str(pair.image), mask + 100)
     cv2.imwrite(str(pair.mask), mask)
-    rig, size_px = Rig(paper_lens(1200), Mount(pitch_deg=pitch_deg)), (768, 224)
+    setup, size_px = CameraSetup(paper_lens(1200), Mount(pitch_deg=pitch_deg)), (768, 224)
     classes = ClassList.of([("sky", 0), ("wire", 1)])
     labels = (
-        Samples(survey([pair]), classes, Source(folder=tmp_path, rig=rig, size_px=size_px))
+        Samples(survey([pair]), classes, Source(folder=tmp_path, setup=setup, size_px=size_px))
         .read(pair)
         .labels
     )
-    layout = LabelPlanner(Camera((1200, 1200), rig.lens, rig.mount, (0, np.pi / 2))).layout(
+    layout = LabelPlanner(Camera((1200, 1200), setup.lens, setup.mount, (0, np.pi / 2))).layout(
         SegmenterInput(size_px)
     )
     cells = LabelGrid(layout, build_table(layout)).cells_from(labels)

@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as distributed
 
-from ringsight.compute.engine import cpu_has_bfloat16
 from ringsight.errors import RingsightError
+from ringsight.runtime.engine import cpu_has_bfloat16
 from ringsight_training.errors import TrainingError
 
 _T = TypeVar("_T")

@@ -11,7 +11,7 @@ from ringsight.cli.options import seconds
 from ringsight.cli.settings import add_network_options, configured
 
 if TYPE_CHECKING:
-    from ringsight.flight.bench import Timing
+    from ringsight.service.bench import Timing
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -25,10 +25,10 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     from ringsight import bundled
-    from ringsight.flight import board
-    from ringsight.flight.bench import bench
+    from ringsight.config import load_config
+    from ringsight.service import board
     from ringsight.service.analyses import load_analyses
-    from ringsight.service.config import load_config
+    from ringsight.service.bench import bench
 
     config = configured(options)
     if not options.config:

@@ -17,7 +17,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from ringsight.service.config import CameraConfig, DetectorConfig, overridden
+    from ringsight.config import CameraConfig, DetectorConfig, overridden
     from ringsight_export.gpu_check import check_gpu
 
     camera = overridden(CameraConfig(), vars(options))

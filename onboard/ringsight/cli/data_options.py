@@ -19,7 +19,7 @@ from ringsight.cli.settings import config_from
 from ringsight.errors import BackendError, first_line
 
 if TYPE_CHECKING:
-    from ringsight.service.config import CameraConfig
+    from ringsight.config import CameraConfig
     from ringsight_training.dataset.reading import Reading
     from ringsight_training.segmenter.source import Source
 
@@ -78,7 +78,7 @@ def reading_from(options: argparse.Namespace, scratch: Path) -> Reading:
 
 def camera_for(options: argparse.Namespace, recorded: CameraConfig | None = None) -> CameraConfig:
     """The options over the config's camera, or else over the one that a data set has recorded."""
-    from ringsight.service.config import CameraConfig, overridden
+    from ringsight.config import CameraConfig, overridden
 
     camera = CameraConfig() if options.lens or not recorded else recorded
     if cameras := config_from(options).cameras:
@@ -88,9 +88,8 @@ def camera_for(options: argparse.Namespace, recorded: CameraConfig | None = None
 
 
 def source_from(options: argparse.Namespace) -> Source:
+    from ringsight.config import build_setup, overridden
     from ringsight.perception.model_file import check_input_size
-    from ringsight.service.assembly import build_rig
-    from ringsight.service.config import overridden
     from ringsight.views.label_planner import STRIDE
     from ringsight_training.dataset.reading import recorded_camera
     from ringsight_training.dataset.writer import own_class_file
@@ -104,7 +103,7 @@ def source_from(options: argparse.Namespace) -> Source:
         folder=options.data,
         class_file=options.classes or own_class_file(options.data),
         ignore=options.ignore,
-        rig=build_rig(
+        setup=build_setup(
             overridden(
                 camera_for(options, recorded_camera(options.data)), {"views": segmenter.views}
             )

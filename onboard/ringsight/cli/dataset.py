@@ -189,9 +189,8 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _prepare_warp(options: argparse.Namespace, data: DataSet) -> tuple[About, Maker]:
+    from ringsight.config import build_setup, overridden
     from ringsight.perception.model_file import check_input_size
-    from ringsight.service.assembly import build_rig
-    from ringsight.service.config import overridden
     from ringsight_training.dataset.fisheye import Fisheye, Warping
     from ringsight_training.dataset.projection import paper_lens, with_lit_field
     from ringsight_training.dataset.writer import About
@@ -206,10 +205,10 @@ def _prepare_warp(options: argparse.Namespace, data: DataSet) -> tuple[About, Ma
         )
     if not (camera.lens or options.views or options.config):
         camera = camera.model_copy(update={"views": "raw"})
-    rig = build_rig(camera, lens=None if camera.lens else paper_lens(options.side_px))
-    assert rig.lens
+    setup = build_setup(camera, lens=None if camera.lens else paper_lens(options.side_px))
+    assert setup.lens
     if not are_frames:
-        rig.lens = with_lit_field(rig.lens, rig.field_deg, rig.lens_name)
+        setup.lens = with_lit_field(setup.lens, setup.field_deg, setup.lens_name)
     input_px = overridden(
         config_from(options).detector, {"input_size": options.input_size}
     ).input_size
@@ -233,15 +232,15 @@ def _prepare_warp(options: argparse.Namespace, data: DataSet) -> tuple[About, Ma
     about = About(
         names=data.names,
         map_names=data.map_names,
-        camera=None if input_px else (camera, rig.lens),
+        camera=None if input_px else (camera, setup.lens),
         labelled_by=data.labelled_by,
         merged=data.merged,
     )
-    return about, Fisheye(rig, how, data.items).pictures
+    return about, Fisheye(setup, how, data.items).pictures
 
 
 def _prepare_teacher(options: argparse.Namespace, data: DataSet) -> tuple[About, Maker]:
-    from ringsight.service.assembly import build_rig
+    from ringsight.config import build_setup
     from ringsight_training.dataset.names import Merging
     from ringsight_training.dataset.writer import About
     from ringsight_training.hardware import open_hardware
@@ -259,16 +258,16 @@ def _prepare_teacher(options: argparse.Namespace, data: DataSet) -> tuple[About,
         segmenter=options.segmenter,
         vote=Merging(options.vote),
         merging=Merging(options.keep, options.merge),
-        least_score=options.score_threshold,
+        min_score=options.score_threshold,
         least_quality=options.least_quality,
         tile_px=options.tile,
     )
-    rig = build_rig(camera := camera_for(options, data.camera))
+    setup = build_setup(camera := camera_for(options, data.camera))
     with open_hardware(options.device, mixed_precision=not options.fp32) as hardware:
-        labeller = Labeller(data, rig, how, hardware)
+        labeller = Labeller(data, setup, how, hardware)
     about = About(
         names=labeller.names,
-        camera=(camera, rig.lens) if rig.lens else None,
+        camera=(camera, setup.lens) if setup.lens else None,
         labelled_by=labeller.labelled_by,
         merged=labeller.merged,
     )

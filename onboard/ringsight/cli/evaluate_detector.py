@@ -23,9 +23,8 @@ _COLUMNS = {
 
 
 def report(options: argparse.Namespace) -> dict[str, Any]:
+    from ringsight.config import build_setup, overridden
     from ringsight.perception.checkpoints import load_model
-    from ringsight.service.assembly import build_rig
-    from ringsight.service.config import overridden
     from ringsight_training.dataset.reading import check, read_sources
     from ringsight_training.detector.evaluation import Notes, observe
     from ringsight_training.detector.metrics import scores_of
@@ -45,9 +44,9 @@ def report(options: argparse.Namespace) -> dict[str, Any]:
         _log.warning("%d images have no labels, and are not scored", lacking)
     split, items = scoring_split(labelled, options.split)
     sizes_px = check(replace(data, items=items)).sizes_px
-    rig = build_rig(camera_for(options, data.camera))
-    notes = Notes(data.names, rig.lens)
-    observe(config, rig, items, data.merged, notes, sizes_vary=len(sizes_px) > 1)
+    setup = build_setup(camera_for(options, data.camera))
+    notes = Notes(data.names, setup.lens)
+    observe(config, setup, items, data.merged, notes, sizes_vary=len(sizes_px) > 1)
     scores = scores_of(notes, config.score_threshold)
     if unknown := [name for name in notes.unknown if name in scores["by_class"]]:
         _log.warning("the model does not know %s; see --keep and --merge", ", ".join(unknown))

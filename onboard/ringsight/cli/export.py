@@ -72,8 +72,7 @@ def _refuse(options: argparse.Namespace, names: Iterable[str], needed: str) -> N
 
 
 def run(options: argparse.Namespace) -> None:
-    from ringsight.service.assembly import build_rig
-    from ringsight.service.config import DetectorConfig, overridden
+    from ringsight.config import DetectorConfig, build_setup, overridden
     from ringsight_export.export import ExportJob, export
     from ringsight_export.int8 import Calibration
 
@@ -83,7 +82,7 @@ def run(options: argparse.Namespace) -> None:
             raise ConfigError("INT8 is calibrated on your footage; give it with --images")
         score = partial(_score, options) if options.data else None
         calibration = Calibration(
-            options.images, build_rig(camera_for(options)), config_from(options), score
+            options.images, build_setup(camera_for(options)), config_from(options), score
         )
     else:
         _refuse(options, ["data", *_CAMERA], "--precision int8")

@@ -48,18 +48,17 @@ def run(options: argparse.Namespace) -> None:
 
 def _on_image(options: argparse.Namespace) -> tuple["Lens", dict[str, Any]]:
     from ringsight.capture.footage import open_footage
+    from ringsight.config import CameraConfig, build_setup, overridden
+    from ringsight.drawing.lens_preview import write_preview
     from ringsight.files import check_outputs
     from ringsight.lensfiles.summary import summary_of
-    from ringsight.service.assembly import build_rig
-    from ringsight.service.config import CameraConfig, overridden
-    from ringsight.service.lens_preview import write_preview
 
     footage = open_footage(options.image)
     inputs = filter(None, [options.lens, options.mask, *footage.paths])
     check_outputs(filter(None, [options.output, options.preview]), inputs)
-    rig = build_rig(overridden(CameraConfig(), vars(options)))
+    setup = build_setup(overridden(CameraConfig(), vars(options)))
     frame = next(iter(footage))
-    planner = rig.planner_for(frame)
+    planner = setup.planner_for(frame)
     if options.preview:
         write_preview(options.preview, frame, planner)
     assert planner.camera.lens is not None

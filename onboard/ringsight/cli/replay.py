@@ -56,11 +56,11 @@ def _is_standard_output(path: Path | None) -> bool:
 
 
 def _plan(options: argparse.Namespace) -> "Callable[[Callable[[int, int | None], None]], Summary]":
+    from ringsight.config import CameraConfig, overridden
     from ringsight.recording.reader import find_recording
     from ringsight.replay.job import STANDARD_OUTPUT, ReplayJob
     from ringsight.replay.republish import republish
     from ringsight.replay.rerun import rerun
-    from ringsight.service.config import CameraConfig, overridden
 
     config, recording, name = configured(options), find_recording(options.input), options.camera
     if options.republish and not recording:

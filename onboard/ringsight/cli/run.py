@@ -25,12 +25,12 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _serve(options: argparse.Namespace, stack: ExitStack) -> None:
-    from ringsight.flight.notify import notify
-    from ringsight.flight.service import Service
-    from ringsight.flight.supervisor import Supervisor
-    from ringsight.flight.telemetry import build_link
+    from ringsight.config import load_config
     from ringsight.service.analyses import load_analyses
-    from ringsight.service.config import load_config
+    from ringsight.service.notify import notify
+    from ringsight.service.service import Service
+    from ringsight.service.supervisor import Supervisor
+    from ringsight.service.telemetry import build_link
     from ringsight.telemetry.pose import NO_POSES
     from ringsight.wire.publisher import Publisher
 

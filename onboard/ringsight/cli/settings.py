@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from ringsight.cli.options import add_input_size, add_runtime_options, names
 
 if TYPE_CHECKING:
-    from ringsight.service.config import Config
+    from ringsight.config import Config
 
 
 def add_network_options(parser: argparse.ArgumentParser) -> None:
@@ -23,13 +23,13 @@ def add_network_options(parser: argparse.ArgumentParser) -> None:
 
 
 def config_from(options: argparse.Namespace) -> "Config":
-    from ringsight.service.config import Config, load_config
+    from ringsight.config import Config, load_config
 
     return load_config(options.config) if options.config else Config()
 
 
 def configured(options: argparse.Namespace) -> "Config":
-    from ringsight.service.config import overridden
+    from ringsight.config import overridden
 
     config = config_from(options)
     detector = overridden(config.detector, vars(options))

@@ -14,7 +14,7 @@ from ringsight import bundled
 from ringsight.cli.options import between
 
 if TYPE_CHECKING:
-    from ringsight.views.rig import Rig
+    from ringsight.views.camera_setup import CameraSetup
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -52,15 +52,14 @@ def _add_common_options(parser: argparse.ArgumentParser, seed: int) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from ringsight.service.assembly import build_rig
-    from ringsight.service.config import CameraConfig, overridden
+    from ringsight.config import CameraConfig, build_setup, overridden
     from ringsight_simulation.folders import new_folder
 
-    rig = build_rig(overridden(CameraConfig(), vars(options)))
+    setup = build_setup(overridden(CameraConfig(), vars(options)))
     lens_name = f"lens{options.lens.suffix}"
     with new_folder(options.output) as draft:
         shutil.copyfile(options.lens, draft / lens_name)
-        next_steps = options.write(options, rig, draft)
+        next_steps = options.write(options, setup, draft)
     camera = ["--lens", options.output / lens_name, "--mount", options.mount]
     for name in ("lens_camera", "lens_model"):
         camera += [f"--{name.replace('_', '-')}", getattr(options, name)] * bool(
@@ -74,20 +73,20 @@ def run(options: argparse.Namespace) -> None:
 _NextSteps = list[tuple[list[object], bool]]  # a command, and whether it takes the camera's options
 
 
-def _write_clip(options: argparse.Namespace, rig: Rig, folder: Path) -> _NextSteps:
+def _write_clip(options: argparse.Namespace, setup: CameraSetup, folder: Path) -> _NextSteps:
     from ringsight_simulation.clips import Clip
     from ringsight_simulation.flights import Patrol, levelled
     from ringsight_simulation.world import make_world
 
-    assert rig.lens is not None
+    assert setup.lens is not None
     world = make_world(options.seed)
     patrol = Patrol(height_m=options.height, roll_deg=options.roll, yaw_rate_deg_s=options.yaw_rate)
     patrol = replace(patrol, center_m=(0, world.terrain.field_radius_m - patrol.radius_m))
     clip = Clip(
         world=world,
         flight=levelled(patrol) if options.level else patrol,
-        lens=rig.lens,
-        mount=rig.mount,
+        lens=setup.lens,
+        mount=setup.mount,
         seconds=options.seconds,
         frames_per_s=options.fps,
     )
@@ -96,9 +95,11 @@ def _write_clip(options: argparse.Namespace, rig: Rig, folder: Path) -> _NextSte
     return [(["replay", video, "--config", bundled.CONFIG, "--video", "seen.mp4"], True)]
 
 
-def _write_training_set(options: argparse.Namespace, rig: Rig, folder: Path) -> _NextSteps:
+def _write_training_set(
+    options: argparse.Namespace, setup: CameraSetup, folder: Path
+) -> _NextSteps:
+    from ringsight.config import load_config, overridden
     from ringsight.perception.model_file import check_input_size
-    from ringsight.service.config import load_config, overridden
     from ringsight.views.label_planner import STRIDE
     from ringsight_simulation.training_sets import writing_training_set
 
@@ -106,7 +107,7 @@ def _write_training_set(options: argparse.Namespace, rig: Rig, folder: Path) -> 
     assert size_px is not None
     check_input_size(size_px, STRIDE)
     seeds = range(options.seed, options.seed + options.frames)
-    _work_through(writing_training_set(folder, rig, size_px, seeds), len(seeds))
+    _work_through(writing_training_set(folder, setup, size_px, seeds), len(seeds))
     return [
         (
             ["train", network, options.output / network, "-o", f"{network}.pt"],

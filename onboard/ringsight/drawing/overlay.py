@@ -10,12 +10,12 @@ import numpy as np
 
 from ringsight.arrays import Floats, Image
 from ringsight.capture.frame import Frame
-from ringsight.compute.cpu_sampler import CpuSampler
-from ringsight.compute.mesh_sampler import MeshSampler, Table, cpu_sampler_for
 from ringsight.drawing.segment_overlay import Tinter, draw_legend
+from ringsight.runtime.cpu_sampler import CpuSampler
+from ringsight.runtime.mesh_sampler import MeshSampler, Table, cpu_sampler_for
 from ringsight.views.camera import Camera
-from ringsight.views.gimbal import Gimbal
 from ringsight.views.layout import Layout, UnfoldedView, View
+from ringsight.views.stabilizer import Stabilizer
 from ringsight.views.table import build_table
 from ringsight.wire.lines import frame_status, result_of
 from ringsight.wire.results import ResultMessage, Seen
@@ -57,7 +57,7 @@ class Overlay:
         return _at_width(self._panels[0].draw(frame, result, layout.camera), width_px)
 
     def _use(self, layouts: Sequence[Layout]) -> None:
-        views = [layout.views for layout in layouts]  # a gimbal's stay, while its camera turns
+        views = [layout.views for layout in layouts]  # a stabilizer's stay, while its camera turns
         if views != self._views:
             self._views, self._tinter = views, Tinter.of_camera(layouts[0].camera)
             self._panels = [_Panel(layout) for layout in layouts]
@@ -101,7 +101,11 @@ class _Panel:
     @cached_property
     def _table(self) -> Table:
         table = build_table(self._layout)
-        return table if self._layout.camera.level_from_body is None else Gimbal(self._layout, table)
+        return (
+            table
+            if self._layout.camera.level_from_body is None
+            else Stabilizer(self._layout, table)
+        )
 
     @cached_property
     def _sampler(self) -> CpuSampler | MeshSampler:
@@ -109,7 +113,7 @@ class _Panel:
 
     def draw(self, frame: Frame, result: Seen | Segmented, camera: Camera) -> Image:
         level_from_body = np.eye(3) if camera.level_from_body is None else camera.level_from_body
-        if isinstance(self._table, Gimbal):
+        if isinstance(self._table, Stabilizer):
             self._table.aim(level_from_body)
         views = np.ascontiguousarray(self._sampler.unfold(frame))
         if isinstance(result, Segmented):

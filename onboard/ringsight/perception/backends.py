@@ -8,11 +8,6 @@ from pathlib import Path
 from typing import Literal
 
 from ringsight.arrays import Image, Size
-from ringsight.compute.engine import Engine
-from ringsight.compute.graph_edits import is_quantized
-from ringsight.compute.half_precision import is_half, to_half
-from ringsight.compute.trt_build import build_plan, target_name
-from ringsight.compute.trt_engine import TensorRtEngine
 from ringsight.errors import BackendError, ModelError
 from ringsight.files import cache_folder, written_whole
 from ringsight.perception.cpu_engines import fastest_on_cpu
@@ -27,6 +22,11 @@ from ringsight.perception.parity import (
     synthetic_picture,
     whole_graph,
 )
+from ringsight.runtime.engine import Engine
+from ringsight.runtime.graph_edits import is_quantized
+from ringsight.runtime.half_precision import is_half, to_half
+from ringsight.runtime.trt_build import build_plan, target_name
+from ringsight.runtime.trt_engine import TensorRtEngine
 
 Backend = Literal["auto", "tensorrt", "cuda", "cpu"]
 Pictures = Callable[[Size], Sequence[Image]]

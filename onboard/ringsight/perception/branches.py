@@ -9,8 +9,8 @@ import onnx
 from onnx import TensorProto, helper
 
 from ringsight.arrays import Floats, Ints
-from ringsight.compute.graph_edits import Nodes
-from ringsight.compute.winograd import FEWEST_CELLS, FEWEST_CHANNELS, tiled_convolution
+from ringsight.runtime.graph_edits import Nodes
+from ringsight.runtime.winograd import FEWEST_CELLS, FEWEST_CHANNELS, tiled_convolution
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,11 +11,6 @@ from pathlib import Path
 import onnx
 
 from ringsight.arrays import Image, Size
-from ringsight.compute.engine import Engine, cpu_flags, cpu_has_bfloat16
-from ringsight.compute.graph_edits import is_quantized
-from ringsight.compute.half_precision import is_half
-from ringsight.compute.openvino_engine import OpenVinoEngine, has_openvino
-from ringsight.compute.ort_engine import OrtEngine
 from ringsight.errors import ModelError
 from ringsight.files import cache_folder
 from ringsight.perception.model import Model
@@ -29,6 +24,11 @@ from ringsight.perception.parity import (
 )
 from ringsight.perception.sparse_engine import SparseEngine
 from ringsight.perception.split import SplitGraph, UnknownGraph, split_graph
+from ringsight.runtime.engine import Engine, cpu_flags, cpu_has_bfloat16
+from ringsight.runtime.graph_edits import is_quantized
+from ringsight.runtime.half_precision import is_half
+from ringsight.runtime.openvino_engine import OpenVinoEngine, has_openvino
+from ringsight.runtime.ort_engine import OrtEngine
 
 _log = logging.getLogger(__name__)
 
@@ -102,5 +102,5 @@ def _verdict_file(model: AnyModel, size_px: Size, engine: Engine) -> Path | None
 @cache
 def _code_id() -> str:
     package = Path(__file__).parents[1]
-    sources = sorted([*package.glob("perception/*.py"), *package.glob("compute/*.py")])
+    sources = sorted([*package.glob("perception/*.py"), *package.glob("runtime/*.py")])
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()

@@ -7,11 +7,11 @@ import numpy as np
 
 from ringsight.arrays import Floats
 from ringsight.capture.frame import Frame
-from ringsight.compute.cuda_pass import CudaPass
-from ringsight.compute.cuda_support import Mirrored, kernel_source, launch
-from ringsight.compute.engine import Engine, load_cupy
 from ringsight.perception.head import LEADING_COLUMNS, Head, InvalidOutput
 from ringsight.perception.network import Windows
+from ringsight.runtime.cuda_pass import CudaPass
+from ringsight.runtime.cuda_support import Mirrored, kernel_source, launch
+from ringsight.runtime.engine import Engine, load_cupy
 from ringsight.stopwatch import Stopwatch
 
 _USUAL_ROWS = 1024  # what the graph copies back; a crowd costs a second copy, and loses nothing
@@ -24,9 +24,9 @@ def decoder_source(predictions: np.dtype[Any], prototypes: np.dtype[Any]) -> str
 
 
 class CudaNetwork(CudaPass):
-    def __init__(self, engine: Engine, head: Head, least_score: float) -> None:
+    def __init__(self, engine: Engine, head: Head, min_score: float) -> None:
         super().__init__(engine, self._enqueue_selection)
-        self._head, self._least_score = head, float(least_score)
+        self._head, self._min_score = head, float(min_score)
         source = decoder_source(head.predictions.dtype, head.prototypes.dtype)
         self._select = load_cupy().RawKernel(source, "select_candidates")
         self._masks = load_cupy().RawKernel(source, "mask_logits")
@@ -52,7 +52,7 @@ class CudaNetwork(CudaPass):
         self._rows.clear(self._stream, 1)
         arguments = (
             *(head.predictions, head.anchor_count, int(head.end_to_end), len(head.labels)),
-            *(len(head.prototypes), self._least_score, self._rows.device),
+            *(len(head.prototypes), self._min_score, self._rows.device),
         )
         launch(self._select, head.anchor_count, arguments, self._stream)
         self._rows.download(self._stream, _USUAL_ROWS)

@@ -4,7 +4,7 @@
 // that is not finite. Each later row is an anchor's number, and then a candidate as in head.py.
 extern "C" __global__ void select_candidates(
     const Prediction* predictions, int anchors, int end_to_end, int classes, int masks,
-    float least_score, float* rows) {
+    float min_score, float* rows) {
     const int anchor = blockIdx.x * blockDim.x + threadIdx.x;
     if (anchor >= anchors) return;
     const Prediction* first = predictions + (end_to_end ? anchor * (6 + masks) : anchor);
@@ -17,7 +17,7 @@ extern "C" __global__ void select_candidates(
         if (value > score) score = value, best = label;
     }
     if (!isfinite(sum)) atomicAdd((int*)rows + 1, 1);
-    if (!(score > least_score)) return;
+    if (!(score > min_score)) return;
     float* row = rows + (1 + atomicAdd((int*)rows, 1)) * (7 + masks);
     row[0] = anchor;
     for (int side = 0; side < 4; ++side) row[1 + side] = load(first + side * step);

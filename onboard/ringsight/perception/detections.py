@@ -52,7 +52,7 @@ NO_DETECTIONS = Detections(
 
 
 @dataclass(frozen=True, slots=True)
-class Faint:
+class LowScoreCandidates:
     """Candidates below the score threshold: each box's middle, right and bottom, and no mask."""
 
     class_ids: Ints
@@ -60,7 +60,7 @@ class Faint:
     bearings: Floats  # (N, 3, 3), body frame; unset without a lens
 
 
-NOTHING_FAINT = Faint(_NONE, np.empty((0, 3, 2)), np.empty((0, 3, 3)))
+NOTHING_FAINT = LowScoreCandidates(_NONE, np.empty((0, 3, 2)), np.empty((0, 3, 3)))
 
 
 def _locate(points: Floats, views: Ints, layout: Layout) -> Floats:
@@ -77,7 +77,9 @@ def _in_body(bearings: Floats, camera: Camera) -> Floats:
     return bearings if camera.level_from_body is None else bearings @ camera.level_from_body
 
 
-def place_faint(class_ids: Ints, boxes_xyxy: Floats, views: Ints, layout: Layout) -> Faint:
+def place_faint(
+    class_ids: Ints, boxes_xyxy: Floats, views: Ints, layout: Layout
+) -> LowScoreCandidates:
     if not len(class_ids):
         return NOTHING_FAINT
     points = np.repeat((boxes_xyxy[:, None, :2] + boxes_xyxy[:, None, 2:]) / 2, 3, axis=1)
@@ -85,7 +87,7 @@ def place_faint(class_ids: Ints, boxes_xyxy: Floats, views: Ints, layout: Layout
     located = _locate(points.reshape(-1, 2), np.repeat(views, 3), layout).reshape(len(views), 3, -1)
     kept = np.isfinite(located).all(axis=(1, 2))
     bearings = _in_body(located[kept, :, 2:], layout.camera)
-    return Faint(class_ids[kept], located[kept, :, :2], bearings)
+    return LowScoreCandidates(class_ids[kept], located[kept, :, :2], bearings)
 
 
 def place_objects(

@@ -9,7 +9,6 @@ import numpy as np
 
 from ringsight.arrays import Floats, Ints, Size
 from ringsight.capture.frame import Frame
-from ringsight.compute.engine import Engine
 from ringsight.errors import ConfigError
 from ringsight.perception.cells import NO_VIEW, CellGrid
 from ringsight.perception.cuda_network import CudaNetwork
@@ -17,7 +16,7 @@ from ringsight.perception.detections import (
     NO_DETECTIONS,
     NOTHING_FAINT,
     Detections,
-    Faint,
+    LowScoreCandidates,
     place_faint,
     place_objects,
 )
@@ -27,16 +26,17 @@ from ringsight.perception.head import (
     SCORE,
     Head,
     InvalidOutput,
-    suppress_overlaps,
+    non_max_suppression,
 )
 from ringsight.perception.instances import Instances, confine_masks, trace_outlines
 from ringsight.perception.merge import find_objects
 from ringsight.perception.model import Model
 from ringsight.perception.network import CpuNetwork, Network, SparseNetwork, Windows
 from ringsight.perception.sparse_engine import SparseEngine
+from ringsight.runtime.engine import Engine
 from ringsight.stopwatch import Stopwatch
-from ringsight.views.gimbal import Gimbal
 from ringsight.views.layout import Layout
+from ringsight.views.stabilizer import Stabilizer
 from ringsight.views.table import build_table
 
 
@@ -49,14 +49,14 @@ class Filters:
     faint_threshold: float = 1.0  # candidates from here to the score threshold only feed tracks
 
     @property
-    def least_score(self) -> float:
+    def min_score(self) -> float:
         return min(self.score_threshold, self.faint_threshold)
 
 
 class Found(NamedTuple):
     detections: Detections = NO_DETECTIONS
     truncated: bool = False  # a limit cut the list short
-    faint: Faint = NOTHING_FAINT
+    faint: LowScoreCandidates = NOTHING_FAINT
 
 
 def class_ids(model: Model, labels: tuple[str, ...], names: Sequence[str]) -> list[int]:
@@ -76,20 +76,20 @@ class Detector:
         self._wanted_ids = class_ids(model, self.labels, filters.classes)
         on_cpu = SparseNetwork if isinstance(engine, SparseEngine) else CpuNetwork
         kind = CudaNetwork if engine.device == "cuda" else on_cpu
-        self._network: Network = kind(engine, self._head, filters.least_score)
+        self._network: Network = kind(engine, self._head, filters.min_score)
 
     def look_through(self, layout: Layout, *, levelled: bool = False) -> None:
         self.table = build_table(layout)
-        self._gimbal = Gimbal(layout, self.table) if levelled else None
-        self.layout = self._gimbal.layout if self._gimbal else layout
-        self._network.use_table(self._gimbal or self.table)
+        self._stabilizer = Stabilizer(layout, self.table) if levelled else None
+        self.layout = self._stabilizer.layout if self._stabilizer else layout
+        self._network.use_table(self._stabilizer or self.table)
         self._grid = CellGrid(layout, self._head.prototypes.shape[1:], moving=levelled)
 
     def aim(self, level_from_body: Floats) -> None:
-        if self._gimbal:
-            self._gimbal.aim(level_from_body)
-            self.layout = self._gimbal.layout
-            self._grid.unseen = self._gimbal.unseen(round(self._grid.cell_px)) > 0
+        if self._stabilizer:
+            self._stabilizer.aim(level_from_body)
+            self.layout = self._stabilizer.layout
+            self._grid.unseen = self._stabilizer.unseen(round(self._grid.cell_px)) > 0
 
     def detect(self, frame: Frame, watch: Stopwatch) -> Found:
         """Raises `InvalidOutput`."""
@@ -123,8 +123,10 @@ class Detector:
         if self._head.end_to_end or not len(rows):
             kept = np.argsort(-rows[:, SCORE], kind="stable")
         else:
-            most_iou = self._filters.iou_threshold
-            kept = suppress_overlaps(boxes, rows[:, SCORE], rows[:, CLASS].astype(int), most_iou)
+            iou_threshold = self._filters.iou_threshold
+            kept = non_max_suppression(
+                boxes, rows[:, SCORE], rows[:, CLASS].astype(int), iou_threshold
+            )
         views = self._grid.views_holding(boxes[kept])
         kept, views = kept[views != NO_VIEW], views[views != NO_VIEW]
         return rows[kept], self._grid.clip_to_views(boxes[kept], views), views

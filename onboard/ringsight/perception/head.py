@@ -7,9 +7,9 @@ import cv2
 import numpy as np
 
 from ringsight.arrays import Floats, Ints
-from ringsight.compute.engine import Array
 from ringsight.errors import ModelError
 from ringsight.perception.model import Model
+from ringsight.runtime.engine import Array
 
 # A candidate is one float32 row: these columns, then its mask coefficients.
 BOX, SCORE, CLASS, COEFFICIENTS = slice(0, 4), 4, 5, slice(6, None)
@@ -50,14 +50,14 @@ class Head:
     def anchor_count(self) -> int:
         return int(self.predictions.shape[0 if self.end_to_end else 1])
 
-    def candidates(self, least_score: float) -> Floats:
-        """Each anchor's best class, if above `least_score`. Boxes are as the network has them."""
+    def candidates(self, min_score: float) -> Floats:
+        """Each anchor's best class, if above `min_score`. Boxes are as the network has them."""
         predictions = self.predictions
         classes = slice(4, 4 + len(self.labels))
         scores = predictions[:, SCORE] if self.end_to_end else predictions[classes].max(axis=0)
         if not np.isfinite(scores).all():
             raise InvalidOutput
-        chosen = np.flatnonzero(scores > least_score)
+        chosen = np.flatnonzero(scores > min_score)
         if self.end_to_end:
             return np.asarray(predictions[chosen], np.float32)
         columns = predictions[:, chosen].T
@@ -74,8 +74,10 @@ class Head:
         return boxes - 0.5
 
 
-def suppress_overlaps(boxes_xyxy: Floats, scores: Floats, groups: Ints, most_iou: float) -> Ints:
+def non_max_suppression(
+    boxes_xyxy: Floats, scores: Floats, groups: Ints, iou_threshold: float
+) -> Ints:
     """Greedy non-maximum suppression within each group; the best comes first."""
     xywh = np.hstack([boxes_xyxy[:, :2], boxes_xyxy[:, 2:] - boxes_xyxy[:, :2]]).astype(np.float64)
-    kept = cv2.dnn.NMSBoxesBatched(xywh, scores, groups.astype(np.int32), 0.0, most_iou)  # type: ignore[arg-type]
+    kept = cv2.dnn.NMSBoxesBatched(xywh, scores, groups.astype(np.int32), 0.0, iou_threshold)  # type: ignore[arg-type]
     return np.asarray(kept, np.intp)

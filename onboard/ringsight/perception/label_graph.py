@@ -6,8 +6,8 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from ringsight.compute.graph_edits import Nodes, drop_unused, set_nodes
 from ringsight.perception.model_file import true_inputs
+from ringsight.runtime.graph_edits import Nodes, drop_unused, set_nodes
 
 # An argmax turns NaN into a class, so the logits' sum comes along: it is finite only if all are.
 # The logits themselves are for parity checks, and stay on the GPU in flight.

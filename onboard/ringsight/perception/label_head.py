@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ringsight.compute.engine import Array
 from ringsight.errors import ModelError
 from ringsight.perception.segmenter_model import SegmenterModel
+from ringsight.runtime.engine import Array
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,12 @@ import numpy as np
 
 from ringsight.arrays import Floats, Ints
 from ringsight.capture.frame import Frame
-from ringsight.compute.cpu_sampler import fill_tensor
-from ringsight.compute.engine import Engine
-from ringsight.compute.mesh_sampler import Table, cpu_sampler_for
 from ringsight.geometry.shelves import shelve
 from ringsight.perception.head import Head
 from ringsight.perception.sparse_engine import SparseEngine
+from ringsight.runtime.cpu_sampler import fill_tensor
+from ringsight.runtime.engine import Engine
+from ringsight.runtime.mesh_sampler import Table, cpu_sampler_for
 from ringsight.stopwatch import Stopwatch
 
 
@@ -46,8 +46,8 @@ class Network(Protocol):
 
 
 class CpuNetwork:
-    def __init__(self, engine: Engine, head: Head, least_score: float) -> None:
-        self._engine, self._head, self._least_score = engine, head, least_score
+    def __init__(self, engine: Engine, head: Head, min_score: float) -> None:
+        self._engine, self._head, self._min_score = engine, head, min_score
 
     def use_table(self, table: Table) -> None:
         self._sampler = cpu_sampler_for(table)
@@ -61,7 +61,7 @@ class CpuNetwork:
 
     def _candidates(self) -> Floats:
         self._engine.run()
-        return self._head.candidates(self._least_score)
+        return self._head.candidates(self._min_score)
 
     def mask_logits(self, coefficients: Floats, windows: Windows) -> Floats:
         atlas = np.zeros(windows.atlas_shape, np.float32)
@@ -79,7 +79,7 @@ class SparseNetwork(CpuNetwork):
 
     def _candidates(self) -> Floats:
         self._engine.trunk.run()
-        return self._engine.propose(self._least_score)
+        return self._engine.propose(self._min_score)
 
     def mask_logits(self, coefficients: Floats, windows: Windows) -> Floats:
         self._engine.draw_prototypes(windows.rows[:, :4])

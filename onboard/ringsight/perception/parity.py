@@ -8,14 +8,14 @@ import cv2
 import numpy as np
 
 from ringsight.arrays import Floats, Image, Size
-from ringsight.compute.cpu_sampler import fill_tensor
-from ringsight.compute.engine import Device, Engine, run_once
-from ringsight.compute.ort_engine import OrtEngine
 from ringsight.errors import ModelError
 from ringsight.perception.head import COEFFICIENTS, SCORE, Head
 from ringsight.perception.label_head import LabelHead
 from ringsight.perception.model import Model
 from ringsight.perception.segmenter_model import SegmenterModel
+from ringsight.runtime.cpu_sampler import fill_tensor
+from ringsight.runtime.engine import Device, Engine, run_once
+from ringsight.runtime.ort_engine import OrtEngine
 
 AnyModel = Model | SegmenterModel
 Precision = Literal["fp16", "fp32", "bf16"]  # on a GPU, bf16 is fp16; on a CPU, fp16 is fp32

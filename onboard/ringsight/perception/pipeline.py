@@ -8,15 +8,20 @@ import numpy as np
 
 from ringsight.arrays import Floats
 from ringsight.capture.frame import Frame
-from ringsight.perception.detections import NO_DETECTIONS, NOTHING_FAINT, Detections, Faint
+from ringsight.perception.detections import (
+    NO_DETECTIONS,
+    NOTHING_FAINT,
+    Detections,
+    LowScoreCandidates,
+)
 from ringsight.perception.detector import Detector
 from ringsight.perception.head import InvalidOutput
 from ringsight.stopwatch import Stopwatch
 from ringsight.telemetry.pose import Pose
 from ringsight.views.blank import BlankCheck
-from ringsight.views.gimbal import tilt_for
+from ringsight.views.camera_setup import CameraSetup
 from ringsight.views.planner import Planner
-from ringsight.views.rig import Rig
+from ringsight.views.stabilizer import tilt_for
 
 
 class Status(Enum):
@@ -32,14 +37,14 @@ class Result:
     status: Status
     detections: Detections = NO_DETECTIONS
     truncated: bool = False
-    faint: Faint = NOTHING_FAINT
+    faint: LowScoreCandidates = NOTHING_FAINT
 
 
 class Viewing(ABC):
     """Keeps a network's views fitted to the camera, and frames that show nothing away from it."""
 
-    def __init__(self, rig: Rig) -> None:
-        self.rig = rig
+    def __init__(self, setup: CameraSetup) -> None:
+        self.setup = setup
         self.watch = Stopwatch()
         self._planner: Planner | None = None
 
@@ -51,7 +56,7 @@ class Viewing(ABC):
 
     def follow(self, frame: Frame) -> None:
         """Lays the views out anew if the frame's size or lit field has changed."""
-        planner = self.rig.planner_for(frame)
+        planner = self.setup.planner_for(frame)
         if planner is not self._planner:
             self._look_through(planner)
             self._planner, self._blank_check = planner, BlankCheck(planner.camera)
@@ -64,20 +69,20 @@ class Viewing(ABC):
         self.follow(frame)
         if frame.frozen:
             return Status.BLIND if self._blank_check.is_blank(frame) else Status.FROZEN
-        if self.rig.level_rad:
-            self._aim(tilt_for(pose.ned_from_body, self.rig.level_rad) if pose else np.eye(3))
+        if self.setup.level_rad:
+            self._aim(tilt_for(pose.ned_from_body, self.setup.level_rad) if pose else np.eye(3))
             self.watch.lap("level")
         return None
 
 
 class Pipeline(Viewing):
-    def __init__(self, rig: Rig, detector: Detector) -> None:
-        super().__init__(rig)
+    def __init__(self, setup: CameraSetup, detector: Detector) -> None:
+        super().__init__(setup)
         self.detector = detector
 
     def _look_through(self, planner: Planner) -> None:
         layout = planner.layout(self.detector.size_px)
-        self.detector.look_through(layout, levelled=planner.has_gimbal)
+        self.detector.look_through(layout, levelled=planner.is_stabilized)
 
     def _aim(self, level_from_body: Floats) -> None:
         self.detector.aim(level_from_body)

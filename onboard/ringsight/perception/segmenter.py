@@ -7,18 +7,18 @@ import numpy as np
 
 from ringsight.arrays import Floats, Image, Size
 from ringsight.capture.frame import Frame
-from ringsight.compute.cpu_sampler import fill_tensor
-from ringsight.compute.cuda_pass import CudaPass
-from ringsight.compute.cuda_support import Mirrored
-from ringsight.compute.engine import Engine
-from ringsight.compute.mesh_sampler import Table, cpu_sampler_for
 from ringsight.perception.head import InvalidOutput
 from ringsight.perception.label_head import LabelHead
 from ringsight.perception.segmenter_model import SegmenterModel
+from ringsight.runtime.cpu_sampler import fill_tensor
+from ringsight.runtime.cuda_pass import CudaPass
+from ringsight.runtime.cuda_support import Mirrored
+from ringsight.runtime.engine import Engine
+from ringsight.runtime.mesh_sampler import Table, cpu_sampler_for
 from ringsight.stopwatch import Stopwatch
-from ringsight.views.gimbal import Gimbal
 from ringsight.views.label_grid import LabelGrid
 from ringsight.views.layout import Layout
+from ringsight.views.stabilizer import Stabilizer
 from ringsight.views.table import build_table
 from ringsight.wire.label_map import DirectionGrid
 
@@ -70,15 +70,15 @@ class Segmenter:
 
     def look_through(self, layout: Layout, *, levelled: bool = False) -> None:
         self.table = build_table(layout)
-        self._gimbal = Gimbal(layout, self.table) if levelled else None
-        self.layout = self._gimbal.layout if self._gimbal else layout
-        self._network.use_table(self._gimbal or self.table)
+        self._stabilizer = Stabilizer(layout, self.table) if levelled else None
+        self.layout = self._stabilizer.layout if self._stabilizer else layout
+        self._network.use_table(self._stabilizer or self.table)
         self._grid = LabelGrid(layout, self.table)
 
     def aim(self, level_from_body: Floats) -> None:
-        if self._gimbal:
-            self._gimbal.aim(level_from_body)
-            self.layout = self._gimbal.layout
+        if self._stabilizer:
+            self._stabilizer.aim(level_from_body)
+            self.layout = self._stabilizer.layout
 
     def segment(self, frame: Frame, watch: Stopwatch) -> Segments:
         """Raises `InvalidOutput`."""
@@ -86,7 +86,9 @@ class Segmenter:
         labels = self._network.labels[0]
         if not math.isfinite(self._network.logit_sum.item()) or labels.max() >= len(self.labels):
             raise InvalidOutput
-        cells = self._grid.cells_from(labels | self._gimbal.unseen() if self._gimbal else labels)
+        cells = self._grid.cells_from(
+            labels | self._stabilizer.unseen() if self._stabilizer else labels
+        )
         areas = self._grid.areas_by_class(cells)[: len(self.labels)]
         return Segments(
             cells, self._grid.directions, areas / max(areas.sum(), np.finfo(float).tiny)

@@ -20,7 +20,7 @@ from ringsight.perception.model_file import (
     ModelFile,
     describe,
 )
-from ringsight.views.label_planner import STRIDE, Diet
+from ringsight.views.label_planner import STRIDE, TrainingDomain
 from ringsight.wire.label_map import MAX_CLASSES
 
 _DETECTOR_TASKS = ("segment", "detect", "obb", "pose")  # as Ultralytics calls them
@@ -57,7 +57,7 @@ class Foreign:
 
 @dataclass(frozen=True, kw_only=True)
 class SegmenterModel(ModelFile):
-    diet: Diet = "images"
+    domain: TrainingDomain = "images"
     wraps: bool = False  # `graph` joins the left and right edges; ONNX files can be told not to
     mask_values: str = ""  # what stood for each class in its training masks, as JSON
     foreign: Foreign | None = None
@@ -87,18 +87,18 @@ class SegmenterModel(ModelFile):
         return graph
 
     def metadata(self, size_px: Size) -> dict[str, Any]:
-        return segmenter_metadata(self.labels, size_px, self.diet, self.mask_values, self.wraps)
+        return segmenter_metadata(self.labels, size_px, self.domain, self.mask_values, self.wraps)
 
 
 def segmenter_metadata(
-    labels: Sequence[str], size_px: Size, diet: Diet, mask_values: str, wraps: bool
+    labels: Sequence[str], size_px: Size, domain: TrainingDomain, mask_values: str, wraps: bool
 ) -> dict[str, Any]:
     return {
         FORMAT_KEY: FORMAT_VERSION,
         "task": SEGMENTER_TASK,
         "names": dict(enumerate(labels)),
         "imgsz": size_px[::-1],
-        "trained_on": diet,
+        "trained_on": domain,
         "mask_values": mask_values,
         "wraps": wraps,
     }
@@ -143,16 +143,16 @@ def read_segmenter(path: Path, foreign: Foreign | None = None) -> SegmenterModel
 
 
 def _own(described: Description, common: dict[str, Any]) -> SegmenterModel:
-    diet = described.metadata["trained_on"]
-    if diet not in get_args(Diet):
-        raise ValueError(f"trained on {diet!r}")
+    domain = described.metadata["trained_on"]
+    if domain not in get_args(TrainingDomain):
+        raise ValueError(f"trained on {domain!r}")
     is_engine = not described.free_dims
     return SegmenterModel(
         **common,
         labels=described.labels,
         nominal_size=described.nominal_size,
         fixed_size=described.nominal_size if is_engine else described.fixed_size,
-        diet=diet,
+        domain=domain,
         wraps=bool(described.literal("wraps")),
         mask_values=described.metadata["mask_values"],
     )

@@ -11,11 +11,11 @@ import numpy as np
 import onnx
 
 from ringsight.arrays import Floats, Image, Ints
-from ringsight.compute.engine import Device, Engine
-from ringsight.compute.ort_engine import open_session
 from ringsight.perception.branches import branch_graph
 from ringsight.perception.head import CLASS, COEFFICIENTS, SCORE, InvalidOutput
 from ringsight.perception.split import Branch, SplitGraph
+from ringsight.runtime.engine import Device, Engine
+from ringsight.runtime.ort_engine import open_session
 
 _CELLS_AT_ONCE = 2048  # bounds the memory that each branch's session holds on to
 
@@ -86,14 +86,14 @@ class SparseEngine:
         self.outputs[0][0] = np.vstack([rows[:, :4].T, scores, rows[:, COEFFICIENTS].T])
         self.draw_prototypes(np.array([[0, 0, *self.outputs[1].shape[:1:-1]]]))
 
-    def propose(self, least_score: float) -> Floats:
+    def propose(self, min_score: float) -> Floats:
         """As `Head.candidates`, once the trunk has run."""
         rows = [np.empty((0, COEFFICIENTS.start + self._masks), np.float32)]
         for level, logits in zip(self._levels, self._logits, strict=True):
             best = logits.max(axis=0)
             if not np.isfinite(best).all():
                 raise InvalidOutput
-            if len(chosen := np.flatnonzero(_sigmoid(best) > least_score)):
+            if len(chosen := np.flatnonzero(_sigmoid(best) > min_score)):
                 rows.append(self._predict(level, logits, chosen))
         return np.vstack(rows)
 

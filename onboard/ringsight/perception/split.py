@@ -10,9 +10,9 @@ import onnx
 from onnx import numpy_helper
 
 from ringsight.arrays import Floats, Size
-from ringsight.compute.graph_edits import Nodes, extract, with_size
-from ringsight.compute.rearranging import read_interleaved, rearrange
 from ringsight.perception.branches import Layer, tiled_logits
+from ringsight.runtime.graph_edits import Nodes, extract, with_size
+from ringsight.runtime.rearranging import read_interleaved, rearrange
 
 # Both activations pass so large a value unchanged, so a channel with this bias is a constant.
 _CONSTANT = 32.0

@@ -9,10 +9,10 @@ from collections.abc import Callable
 import cv2
 
 from ringsight.capture.frame import Frame
+from ringsight.config import RecordConfig
 from ringsight.errors import OutputError, first_line
 from ringsight.perception.pipeline import Status
 from ringsight.recording.writer import Entry, FlightWriter
-from ringsight.service.config import RecordConfig
 from ringsight.service.messages import header_for
 from ringsight.wire import ringsight_pb2 as pb
 from ringsight.wire.framing import FRAMES_PREFIX, PREVIEW_PREFIX

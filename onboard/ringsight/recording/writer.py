@@ -8,9 +8,9 @@ from typing import NamedTuple
 from google.protobuf.descriptor_pb2 import FileDescriptorSet
 from mcap.writer import Writer
 
+from ringsight.config import RecordConfig
 from ringsight.errors import OutputError
 from ringsight.recording import folder
-from ringsight.service.config import RecordConfig
 from ringsight.wire import ringsight_pb2 as pb
 
 _MB = 10**6

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TextIO
 
+from ringsight.config import Config
 from ringsight.files import check_outputs, written_whole
-from ringsight.service.config import Config
 from ringsight.wire import ringsight_pb2 as pb
 from ringsight.wire.lines import frame_status
 from ringsight.wire.publisher import Publisher

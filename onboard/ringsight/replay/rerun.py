@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ringsight.capture.footage import Footage, open_footage
 from ringsight.capture.frame import Frame
+from ringsight.config import build_setup, lens_hash
 from ringsight.drawing.overlay import Overlay
 from ringsight.drawing.previews import Previews
 from ringsight.drawing.video_writer import VideoWriter, check_video_name
@@ -18,7 +19,6 @@ from ringsight.replay.job import ReplayJob, Summary, sleep_until, write_line
 from ringsight.replay.overlap import ahead, behind
 from ringsight.service.analyses import load_analyses
 from ringsight.service.analysis import Analyser, Analysis, info_message
-from ringsight.service.assembly import build_rig, lens_hash
 from ringsight.telemetry.pose import NO_POSES, Poses
 from ringsight.views.layout import Layout
 from ringsight.wire.framing import INFO_TOPIC
@@ -44,8 +44,8 @@ def rerun(job: ReplayJob, on_progress: Callable[[int, int | None], None]) -> Sum
         poses = _read_log(job, job.telemetry)
     elif recording and recording.had_telemetry() and isinstance(footage, RecordedFrames):
         poses = footage
-    rig = build_rig(camera, has_attitude=poses is not NO_POSES)
-    if job.telemetry and rig.lens is None:
+    setup = build_setup(camera, has_attitude=poses is not NO_POSES)
+    if job.telemetry and setup.lens is None:
         raise ConfigError("telemetry turns bearings, and there are none without a lens; give one")
     frames = iter(footage)
     first = next(frames)
@@ -54,7 +54,7 @@ def rerun(job: ReplayJob, on_progress: Callable[[int, int | None], None]) -> Sum
         publisher = job.open_publisher(stack)  # first, so that subscribers connect meanwhile
         analyses = load_analyses(job.config, poses)
         sizes_vary = len(footage.paths) > 1 and not recording
-        analysers = [one.start(rig, first, sizes_vary=sizes_vary) for one in analyses]
+        analysers = [one.start(setup, first, sizes_vary=sizes_vary) for one in analyses]
         send = _sending(stack, publisher, name, lens_hash(camera), analyses, analysers)
         write = _writing(stack, job, footage.frames_per_s)
         frames = stack.enter_context(ahead(frames))

@@ -1,1 +1,1 @@
-"""Configuration, and the programs that drive the pipeline."""
+"""The live service: camera threads, workers, health, and the `check` and `bench` trials."""

@@ -1,8 +1,8 @@
 """The networks that a configuration asks for."""
 
+from ringsight.config import Config
 from ringsight.errors import ConfigError
 from ringsight.service.analysis import Analysis
-from ringsight.service.config import Config
 from ringsight.service.detecting import Detecting
 from ringsight.service.labelling import Labelling
 from ringsight.telemetry.pose import NO_POSES, Poses

@@ -6,10 +6,10 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Protocol
 
 from ringsight.capture.frame import Frame
-from ringsight.compute.engine import Engine
+from ringsight.runtime.engine import Engine
 from ringsight.stopwatch import Stopwatch
+from ringsight.views.camera_setup import CameraSetup
 from ringsight.views.layout import Layout
-from ringsight.views.rig import Rig
 from ringsight.wire import ringsight_pb2 as pb
 from ringsight.wire.results import ResultMessage
 
@@ -40,7 +40,7 @@ class Analysis(Protocol):
 
     def new_message(self) -> ResultMessage: ...
 
-    def start(self, rig: Rig, first: Frame, *, sizes_vary: bool = False) -> Analyser:
+    def start(self, setup: CameraSetup, first: Frame, *, sizes_vary: bool = False) -> Analyser:
         """The first frame settles the input size, and is what a new engine is checked on."""
 
     def describe(self, info: pb.Info) -> None: ...

@@ -4,22 +4,22 @@ import logging
 
 from ringsight.arrays import Size
 from ringsight.capture.frame import Frame
-from ringsight.compute.cpu_sampler import unfold_once
-from ringsight.compute.engine import Engine
+from ringsight.config import DetectorConfig, TelemetryConfig
 from ringsight.errors import ConfigError
 from ringsight.perception.backends import open_engine
 from ringsight.perception.checkpoints import load_model
 from ringsight.perception.detector import Detector, class_ids
 from ringsight.perception.model import Model
 from ringsight.perception.pipeline import Pipeline, Status
+from ringsight.runtime.cpu_sampler import unfold_once
+from ringsight.runtime.engine import Engine
 from ringsight.service import messages
 from ringsight.service.analysis import Engines
-from ringsight.service.config import DetectorConfig, TelemetryConfig
 from ringsight.service.world_messages import fill_pose, fill_world
 from ringsight.telemetry.pose import NO_POSES, Poses
+from ringsight.views.camera_setup import CameraSetup
 from ringsight.views.layout import Layout
 from ringsight.views.planner import Planner
-from ringsight.views.rig import Rig
 from ringsight.wire import ringsight_pb2 as pb
 from ringsight.wire.framing import DETECTIONS_PREFIX
 from ringsight.world.world import World
@@ -37,8 +37,8 @@ def input_size(
 
 
 class DetectingPipeline(Pipeline):
-    def __init__(self, rig: Rig, detector: Detector, world: World, poses: Poses) -> None:
-        super().__init__(rig, detector)
+    def __init__(self, setup: CameraSetup, detector: Detector, world: World, poses: Poses) -> None:
+        super().__init__(setup, detector)
         self._world, self._poses = world, poses
 
     @property
@@ -93,10 +93,12 @@ class Detecting:
     def new_message(self) -> pb.DetectionList:
         return pb.DetectionList()
 
-    def start(self, rig: Rig, first: Frame, *, sizes_vary: bool = False) -> DetectingPipeline:
+    def start(
+        self, setup: CameraSetup, first: Frame, *, sizes_vary: bool = False
+    ) -> DetectingPipeline:
         config, model = self._config, self._model
-        planner = rig.planner_for(first)
-        size_px = input_size(model, planner, config, nominal=sizes_vary and rig.lens is None)
+        planner = setup.planner_for(first)
+        size_px = input_size(model, planner, config, nominal=sizes_vary and setup.lens is None)
         engine = self._engines.get(
             size_px,
             lambda: open_engine(
@@ -108,7 +110,7 @@ class Detecting:
             ),
         )
         pipeline = DetectingPipeline(
-            rig, Detector(model, engine, config.filters), self._world, self._poses
+            setup, Detector(model, engine, config.filters), self._world, self._poses
         )
         if config.input_size not in (None, pipeline.detector.size_px):
             raise ConfigError(
@@ -117,9 +119,9 @@ class Detecting:
         pipeline.follow(first)
         kinds = " + ".join(view.kind for view in pipeline.layout.views)
         _log.info("running on %s, at %dx%d: %s", engine.name, *pipeline.detector.size_px, kinds)
-        if rig.lens is not None:
-            _log.info("bearings are for a camera with %s", rig.mount)
-        if rig.level_rad and not planner.has_gimbal:
+        if setup.lens is not None:
+            _log.info("bearings are for a camera with %s", setup.mount)
+        if setup.level_rad and not planner.is_stabilized:
             _log.info("the views stay fixed to the body, as level ones would not hold this field")
         return pipeline
 

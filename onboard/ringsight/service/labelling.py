@@ -4,19 +4,19 @@ import logging
 
 from ringsight.arrays import Floats
 from ringsight.capture.frame import Frame
-from ringsight.compute.engine import Engine
+from ringsight.config import SegmenterConfig
 from ringsight.perception.head import InvalidOutput
 from ringsight.perception.pipeline import Status, Viewing
 from ringsight.perception.segmenter import Segmenter
+from ringsight.runtime.engine import Engine
 from ringsight.service import messages, segmenting
 from ringsight.service.analysis import Engines
-from ringsight.service.config import SegmenterConfig
 from ringsight.service.world_messages import fill_pose
 from ringsight.telemetry.pose import NO_POSES, Poses
+from ringsight.views.camera_setup import CameraSetup
 from ringsight.views.label_planner import LabelPlanner, SegmenterInput
 from ringsight.views.layout import Layout
 from ringsight.views.planner import Planner, ViewChoice
-from ringsight.views.rig import Rig
 from ringsight.wire import ringsight_pb2 as pb
 from ringsight.wire.framing import SEGMENTS_PREFIX
 
@@ -26,13 +26,13 @@ _log = logging.getLogger(__name__)
 class LabellingPipeline(Viewing):
     def __init__(
         self,
-        rig: Rig,
+        setup: CameraSetup,
         segmenter: Segmenter,
         wanted: SegmenterInput,
         views: ViewChoice,
         poses: Poses,
     ) -> None:
-        super().__init__(rig)
+        super().__init__(setup)
         self._poses = poses
         self._segmenter, self._wanted, self._views = segmenter, wanted, views
 
@@ -48,8 +48,8 @@ class LabellingPipeline(Viewing):
         model = self._segmenter.model
         layout = segmenting.lay_out_views(model, planner.camera, self._wanted, self._views)
         # Its views do not grow as the detector's do, and only a full turn keeps most of the field.
-        is_strip = LabelPlanner(planner.camera, self._views, model.diet).is_panorama
-        self._segmenter.look_through(layout, levelled=is_strip and planner.has_gimbal)
+        is_strip = LabelPlanner(planner.camera, self._views, model.domain).is_panorama
+        self._segmenter.look_through(layout, levelled=is_strip and planner.is_stabilized)
 
     def _aim(self, level_from_body: Floats) -> None:
         self._segmenter.aim(level_from_body)
@@ -97,10 +97,12 @@ class Labelling:
     def new_message(self) -> pb.LabelMap:
         return pb.LabelMap()
 
-    def start(self, rig: Rig, first: Frame, *, sizes_vary: bool = False) -> LabellingPipeline:
-        config, model, camera = self._config, self._model, rig.planner_for(first).camera
-        views = config.views or rig.views
-        nominal = sizes_vary and rig.lens is None
+    def start(
+        self, setup: CameraSetup, first: Frame, *, sizes_vary: bool = False
+    ) -> LabellingPipeline:
+        config, model, camera = self._config, self._model, setup.planner_for(first).camera
+        views = config.views or setup.views
+        nominal = sizes_vary and setup.lens is None
         wanted = segmenting.choose_input(model, camera, views, config.input_size, nominal=nominal)
         layout = segmenting.lay_out_views(model, camera, wanted, views)
         engine = self._engines.get(
@@ -109,7 +111,7 @@ class Labelling:
                 model, layout, config.backend, config.precision, first
             ),
         )
-        pipeline = LabellingPipeline(rig, Segmenter(model, engine), wanted, views, self._poses)
+        pipeline = LabellingPipeline(setup, Segmenter(model, engine), wanted, views, self._poses)
         pipeline.follow(first)
         kinds = " + ".join(view.kind for view in layout.views)
         _log.info("segmenting on %s, at %dx%d: %s", engine.name, *layout.size_px, kinds)

@@ -7,8 +7,6 @@ from pathlib import Path
 
 from ringsight.arrays import Size
 from ringsight.capture.frame import Frame
-from ringsight.compute.cpu_sampler import unfold_once
-from ringsight.compute.engine import Engine
 from ringsight.perception.backends import Backend, open_engine
 from ringsight.perception.checkpoints import exported, is_segmenter_checkpoint
 from ringsight.perception.parity import Precision
@@ -19,6 +17,8 @@ from ringsight.perception.segmenter_model import (
     no_segmenter,
     read_segmenter,
 )
+from ringsight.runtime.cpu_sampler import unfold_once
+from ringsight.runtime.engine import Engine
 from ringsight.views.camera import Camera
 from ringsight.views.label_planner import LabelPlanner, SegmenterInput, in_strides
 from ringsight.views.layout import Layout
@@ -50,9 +50,9 @@ def choose_input(
     nominal: bool = False,
 ) -> SegmenterInput:
     """`nominal` is for images of several sizes, as the first may be the smallest."""
-    if model.diet == "views" and camera.lens is None:
+    if model.domain == "views" and camera.lens is None:
         _log.warning("%s was trained on unfolded views, and there is no lens", model.shown_as)
-    planner = LabelPlanner(camera, views, model.diet)
+    planner = LabelPlanner(camera, views, model.domain)
     size_for = in_strides if nominal else planner.natural_size
     size_px = size_px or model.fixed_size or size_for(model.nominal_size)
     wraps = model.wraps and (model.is_engine or planner.is_panorama)
@@ -63,7 +63,7 @@ def lay_out_views(
     model: SegmenterModel, camera: Camera, wanted: SegmenterInput, views: ViewChoice = "auto"
 ) -> Layout:
     """Also for a camera that has changed since `wanted` was chosen, so the engine can stay."""
-    return LabelPlanner(camera, views, model.diet).layout(wanted)
+    return LabelPlanner(camera, views, model.domain).layout(wanted)
 
 
 def open_segmenter_engine(

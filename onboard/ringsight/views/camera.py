@@ -17,7 +17,7 @@ class Camera:
     mount: Mount = Mount()  # noqa: RUF009 (immutable)
     lit_rad: tuple[float, float] = (0.0, np.pi)  # angles off axis
     usable: Bools | None = None  # (height, width); False on the airframe
-    level_from_body: Floats | None = None  # if set, its bearings are in a gimbal's level frame
+    level_from_body: Floats | None = None  # if set, its bearings are in a stabilizer's level frame
 
     @cached_property
     def body_from_camera(self) -> Floats:

@@ -14,7 +14,7 @@ from ringsight.views.planner import MAX_INPUT_SIDE_PX, Planner, ViewChoice
 
 STRIDE = 32
 # What a network was trained on: plain images, ready-made panoramas, or the views of a lens.
-Diet = Literal["images", "panoramas", "views"]
+TrainingDomain = Literal["images", "panoramas", "views"]
 _LARGEST_SIDE_PX = 1024  # of the square whose area other views than the strip get by default
 
 
@@ -35,12 +35,14 @@ def in_strides(size_px: Size) -> Size:
 
 
 class LabelPlanner:
-    def __init__(self, camera: Camera, choice: ViewChoice = "auto", diet: Diet = "images") -> None:
-        self._camera, self._diet = camera, diet
+    def __init__(
+        self, camera: Camera, choice: ViewChoice = "auto", domain: TrainingDomain = "images"
+    ) -> None:
+        self._camera, self._diet = camera, domain
         self._others = Planner(camera, choice)
         self._is_raw = camera.lens is None or choice == "raw"
         self._band = None if self._is_raw else Band(Coverage(camera))
-        self.is_panorama = camera.lens is None and diet == "panoramas"
+        self.is_panorama = camera.lens is None and domain == "panoramas"
         if self._band and choice in ("auto", "panorama"):
             self.is_panorama = self._band.is_ring or (choice == "panorama" and self._band.is_closed)
 

@@ -18,7 +18,7 @@ ViewChoice = ViewName | Sequence[Tile]
 
 MAX_INPUT_SIDE_PX = 8192
 _NARROW_RAD = np.radians(55)  # a pinhole picture stretches things too much beyond this
-_MOST_GIMBAL_GROWTH = 2.2  # in area
+_MOST_STABILIZED_GROWTH = 2.2  # in area
 _AREA_IN_TRAINED_AREAS = (1.0, 2.0)  # the least and most that unfolded views get by default
 
 
@@ -60,9 +60,9 @@ def _plan_for(coverage: Coverage, choice: ViewChoice) -> Strips | Tiles:
 
 class Planner:
     def __init__(self, camera: Camera, choice: ViewChoice = "auto", sway_rad: float = 0.0) -> None:
-        """With `sway_rad` the views may be a gimbal's, and hold the field at any tilt up to it."""
+        """With `sway_rad` the views may be stabilized, and hold the field at any tilt up to it."""
         self.camera = camera
-        self.has_gimbal = False
+        self.is_stabilized = False
         self._plan: _Letterbox | Strips | Tiles
         if choice == "raw" or (camera.lens is None and choice == "auto"):
             self._plan = _Letterbox(camera)
@@ -72,12 +72,12 @@ class Planner:
         coverage = Coverage(camera)
         self._native_px_per_rad = coverage.native_px_per_rad
         self._plan = _plan_for(coverage, choice)
-        self._level_area_sr = float(np.prod(self._plan.extent_rad))  # a gimbal keeps the scale
+        self._level_area_sr = float(np.prod(self._plan.extent_rad))  # a stabilizer keeps the scale
         # The user's own tiles must not turn away from what they are aimed at.
         if sway_rad and isinstance(choice, str) and not _is_narrow(coverage):
             swayed = _plan_for(Coverage(camera, sway_rad), choice)
-            if np.prod(swayed.extent_rad) <= _MOST_GIMBAL_GROWTH * self._level_area_sr:
-                self._plan, self.has_gimbal = swayed, True
+            if np.prod(swayed.extent_rad) <= _MOST_STABILIZED_GROWTH * self._level_area_sr:
+                self._plan, self.is_stabilized = swayed, True
 
     def natural_size(self, trained_px: int, stride: int) -> Size:
         """The raw image as in training; unfolded views as fine as the sensor, within a budget."""

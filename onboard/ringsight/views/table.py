@@ -39,11 +39,11 @@ def build_table(layout: Layout) -> SamplingTable:
             seen = camera.sees(pixels, None if isinstance(view, RawView) else bearings)[:-1, :-1]
             block = slice(top, top + rows), rect.slices[1]
             positions[block] = np.nan_to_num(pixels[:-1, :-1])
-            levels[block] = np.where(seen, np.minimum(halvings(pixels), deepest), UNSEEN)
+            levels[block] = np.where(seen, np.minimum(mip_level(pixels), deepest), UNSEEN)
     return SamplingTable(camera.size_px, positions, levels)
 
 
-def halvings(pixels: Floats) -> Floats:
+def mip_level(pixels: Floats) -> Floats:
     across, down = pixels[:-1, 1:] - pixels[:-1, :-1], pixels[1:, :-1] - pixels[:-1, :-1]
     squared = np.fmax(*(step[..., 0] ** 2 + step[..., 1] ** 2 for step in (across, down)))
     return np.asarray(np.ceil(np.log2(np.fmax(squared / _LONGEST_STEP_PX**2, 1)) / 2))

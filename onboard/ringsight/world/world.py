@@ -8,7 +8,7 @@ import numpy as np
 
 from ringsight.arrays import Floats, Ints
 from ringsight.geometry.lens import normalized
-from ringsight.perception.detections import Detections, Faint
+from ringsight.perception.detections import Detections, LowScoreCandidates
 from ringsight.telemetry.pose import Pose
 from ringsight.views.camera import Camera
 from ringsight.views.layout import Layout
@@ -68,7 +68,7 @@ class World:
         layout: Layout,
         captured_ns: int,
         found: Detections,
-        faint: Faint,
+        faint: LowScoreCandidates,
         pose: Pose | None,
     ) -> InWorld:
         camera, may_repeat = layout.camera, layout.is_raw
@@ -135,7 +135,7 @@ def _sightings(found: Detections, camera: Camera, from_body: Floats) -> Sighting
     return Sightings(directions, radii, found.class_ids, found.is_cut)
 
 
-def _faint_sightings(faint: Faint, camera: Camera, from_body: Floats) -> Sightings:
+def _faint_sightings(faint: LowScoreCandidates, camera: Camera, from_body: Floats) -> Sightings:
     rays: Floats
     if camera.lens:
         rays = faint.bearings @ from_body.T

@@ -12,11 +12,10 @@ from ringsight import bundled
 from ringsight.arrays import Image
 from ringsight.capture.frame import Frame
 from ringsight.capture.video import VideoFile
+from ringsight.config import build_setup, load_config
 from ringsight.drawing.overlay import Overlay
 from ringsight.drawing.segment_overlay import Tinter
 from ringsight.drawing.video_writer import VideoWriter
-from ringsight.service.assembly import build_rig
-from ringsight.service.config import load_config
 from ringsight.wire.results import Seen
 from ringsight.wire.segmented import Segmented
 from ringsight_simulation.demo.journal import Results
@@ -29,7 +28,7 @@ class Review:
         self._lap, self._truths, self._clip = lap, truths, VideoFile(bundled.CLIP)
         config = load_config(bundled.CONFIG)
         assert config.detector.input_size is not None
-        planner = build_rig(config.cameras[bundled.CAMERA]).planner_for(next(iter(self._clip)))
+        planner = build_setup(config.cameras[bundled.CAMERA]).planner_for(next(iter(self._clip)))
         self._layout = planner.layout(config.detector.input_size)
         self._ring, self._strip = Overlay(), Overlay()
 

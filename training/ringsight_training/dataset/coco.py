@@ -14,18 +14,18 @@ from faster_coco_eval.core import mask as rle
 
 from ringsight.arrays import Floats, Size
 from ringsight.capture.images import read_image
+from ringsight.config import CameraConfig
 from ringsight.errors import first_line
 from ringsight.files import require_file
-from ringsight.service.config import CameraConfig
 from ringsight_training.dataset.splits import video_named
 from ringsight_training.dataset.things import (
     MERGED_KEY,
+    Annotation,
     Box,
     ClassMap,
     DataSet,
     Item,
     Patch,
-    Thing,
     clipped,
     speck,
 )
@@ -142,7 +142,7 @@ class _CocoFile:
             "mend or remove it"
         )
 
-    def _things(self, image: Entry, size_px: Size) -> list[Thing]:
+    def _things(self, image: Entry, size_px: Size) -> list[Annotation]:
         stated = image.get("width") or size_px[0], image.get("height") or size_px[1]
         if stated != size_px:
             raise DataError(
@@ -160,7 +160,7 @@ class _CocoFile:
         return things
 
 
-def _thing(label: str, entry: Entry, size_px: Size) -> Thing:
+def _thing(label: str, entry: Entry, size_px: Size) -> Annotation:
     shape = entry.get("segmentation")
     patch = _patch(shape, size_px) if shape else None
     box = patch.box if patch and not entry.get("bbox") else _box(entry["bbox"], size_px)
@@ -170,7 +170,7 @@ def _thing(label: str, entry: Entry, size_px: Size) -> Thing:
     crowd, attributes = bool(int(entry.get("iscrowd") or 0)), entry.get("attributes")
     if isinstance(shape, dict) and isinstance(attributes, dict) and "occluded" in attributes:
         crowd = bool(attributes.get("is_crowd"))  # CVAT calls every painted mask a crowd
-    return Thing(label, box, patch, crowd, score)
+    return Annotation(label, box, patch, crowd, score)
 
 
 def _box(numbers: Any, size_px: Size) -> Box:

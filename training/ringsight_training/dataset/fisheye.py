@@ -10,8 +10,8 @@ import numpy as np
 
 from ringsight.arrays import Size
 from ringsight.capture.images import read_image
+from ringsight.views.camera_setup import CameraSetup
 from ringsight.views.planner import Planner
-from ringsight.views.rig import Rig
 from ringsight.views.table import build_table
 from ringsight_training.dataset.projection import Projector, Variant
 from ringsight_training.dataset.things import Item
@@ -32,14 +32,14 @@ class Warping:
 class Fisheye:
     """Several threads may call `pictures`."""
 
-    def __init__(self, rig: Rig, how: Warping, items: Sequence[Item]) -> None:
-        assert rig.lens is not None
-        self._how, self._rig = how, rig
+    def __init__(self, setup: CameraSetup, how: Warping, items: Sequence[Item]) -> None:
+        assert setup.lens is not None
+        self._how, self._setup = how, setup
         if not how.focals_px:
-            planner = planner_after(rig, [item.image for item in items])
+            planner = planner_after(setup, [item.image for item in items])
         else:
-            assert rig.lens.size_px
-            planner = Planner(rig.camera_for(rig.lens.size_px), rig.views)
+            assert setup.lens.size_px
+            planner = Planner(setup.camera_for(setup.lens.size_px), setup.views)
         self._planner = planner
         self._projector = Projector(planner.camera)
         self._unfolding = lru_cache(4)(self._unfolding_for)
@@ -50,7 +50,7 @@ class Fisheye:
         assert self._how.input_px
         planner = self._planner
         if frame_px != planner.camera.size_px:
-            planner = Planner(self._rig.camera_for(frame_px), self._rig.views)
+            planner = Planner(self._setup.camera_for(frame_px), self._setup.views)
         layout = planner.layout(self._how.input_px)
         return Warp(build_table(layout), [view.rect for view in layout.views])
 

@@ -14,7 +14,7 @@ from ringsight.geometry.lens import Lens, off_axis, pixel_grid, rays_at
 from ringsight.geometry.mounts import looking_at
 from ringsight.geometry.radial import Equidistant, Scaramuzza
 from ringsight.views.camera import Camera
-from ringsight.views.table import UNSEEN, SamplingTable, halvings
+from ringsight.views.table import UNSEEN, SamplingTable, mip_level
 
 _log = logging.getLogger("ringsight.training")
 _MOST_FISHEYE_DEG = 105
@@ -94,7 +94,7 @@ class Projector:
         ahead = self.camera.sees(pixels, bearings) & (rays[..., 2] > 1e-3)
         plane = focal_px * rays[..., :2] / np.where(ahead, rays[..., 2], np.nan)[..., None]
         places = np.nan_to_num(plane[:-1, :-1], nan=_FAR).astype(np.float32)
-        return places, halvings(plane * _SHARPNESS).astype(np.uint8)
+        return places, mip_level(plane * _SHARPNESS).astype(np.uint8)
 
     def table(self, photo_px: Size, focal_px: float, variant: Variant, aim: int) -> SamplingTable:
         plane, levels = self._plane(aim % len(self._body_from_photos), focal_px)

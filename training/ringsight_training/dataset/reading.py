@@ -10,16 +10,16 @@ from typing import NamedTuple
 
 from ringsight.arrays import Size
 from ringsight.capture.images import read_image
+from ringsight.config import CameraConfig
 from ringsight.errors import RingsightError
 from ringsight.files import sha256_of
-from ringsight.service.config import CameraConfig
 from ringsight_training.dataset.coco import coco_files, read_coco
 from ringsight_training.dataset.footage import read_footage
 from ringsight_training.dataset.names import Merging
 from ringsight_training.dataset.runs import with_runs
 from ringsight_training.dataset.semantic import read_semantic
 from ringsight_training.dataset.splits import with_videos
-from ringsight_training.dataset.things import ANY_CLASS, VIDEO_SUFFIXES, DataSet, Item, Thing
+from ringsight_training.dataset.things import ANY_CLASS, VIDEO_SUFFIXES, Annotation, DataSet, Item
 from ringsight_training.dataset.visdrone import read_visdrone
 from ringsight_training.dataset.writer import refuse_unfinished, was_written_here
 from ringsight_training.dataset.yolo import read_yolo
@@ -139,7 +139,7 @@ def _named_apart(items: list[Item]) -> list[Item]:
 
 
 def _merged(item: Item, merging: Merging, names: list[str]) -> Item:
-    def things(size_px: Size) -> list[Thing]:
+    def things(size_px: Size) -> list[Annotation]:
         assert item.things
         return [
             replace(thing, label=label)

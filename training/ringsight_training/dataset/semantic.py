@@ -10,7 +10,7 @@ import numpy as np
 
 from ringsight.arrays import Size
 from ringsight_training.dataset.names import Merging
-from ringsight_training.dataset.things import ClassMap, DataSet, Item, Patch, Thing
+from ringsight_training.dataset.things import Annotation, ClassMap, DataSet, Item, Patch
 from ringsight_training.segmenter.masks import read_mask
 from ringsight_training.segmenter.source import Source
 from ringsight_training.segmenter.survey import choose_classes, survey
@@ -48,12 +48,12 @@ def read_semantic(source: Source, merging: Merging) -> DataSet:
     return DataSet(names, items, map_names, other_names=classes.names)
 
 
-def _regions(read: Callable[[], ClassMap], names: list[str], _: Size) -> list[Thing]:
+def _regions(read: Callable[[], ClassMap], names: list[str], _: Size) -> list[Annotation]:
     things, class_map = [], read()
     for name in names:
         mask = (class_map.ids == class_map.names.index(name)).view(np.uint8)
         _count, regions, stats, _middles = cv2.connectedComponentsWithStats(mask)
         for region, (x, y, width, height, _area) in enumerate(stats[1:].tolist(), 1):
             patch = Patch(x, y, regions[y : y + height, x : x + width] == region)
-            things.append(Thing(name, patch.box, patch))
+            things.append(Annotation(name, patch.box, patch))
     return things

@@ -10,8 +10,8 @@ import cv2
 import numpy as np
 
 from ringsight.arrays import Bools, Floats, Image, Size
+from ringsight.config import CameraConfig
 from ringsight.geometry.outlines import rasterize
-from ringsight.service.config import CameraConfig
 
 Box = tuple[float, float, float, float]  # left, top, right, bottom
 VIDEO_SUFFIXES = (".mp4", ".mov", ".mkv", ".avi", ".ts", ".m4v", ".webm", ".mts", ".h264")
@@ -54,7 +54,7 @@ class Patch:
 
 
 @dataclass(frozen=True, slots=True)
-class Thing:
+class Annotation:
     label: str
     box: Box
     patch: Patch | None = None
@@ -62,7 +62,7 @@ class Thing:
     score: float | None = None  # a model's opinion of it
 
     @classmethod
-    def outlined(cls, label: str, ring: Floats, size_px: Size) -> Thing:
+    def outlined(cls, label: str, ring: Floats, size_px: Size) -> Annotation:
         box = box_around(ring)
         return cls(label, box, Patch.inside([ring], size_px) or speck(box, size_px))
 
@@ -103,7 +103,7 @@ class Item:
     """An image, whose labels are read when they are asked for."""
 
     image: Path
-    things: Callable[[Size], list[Thing]] | None = None  # None: no one has labelled it
+    things: Callable[[Size], list[Annotation]] | None = None  # None: no one has labelled it
     class_map: Callable[[], ClassMap] | None = None
     split: str = ""  # train, val, test, or "" where its source does not say
     video: str | None = None  # "" for a still; None leaves it to the file's name

@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from ringsight.arrays import Size
-from ringsight_training.dataset.things import ANY_CLASS, DataSet, Item, Thing, clipped
+from ringsight_training.dataset.things import ANY_CLASS, Annotation, DataSet, Item, clipped
 from ringsight_training.dataset.yolo import numbered_lines
 from ringsight_training.errors import DataError
 from ringsight_training.segmenter.folders import pictures_under, split_named
@@ -37,7 +37,7 @@ def read_visdrone(source: Path) -> DataSet | None:
     return DataSet(list(_NAMES), items) if items else None
 
 
-def _things(path: Path, size_px: Size) -> list[Thing]:
+def _things(path: Path, size_px: Size) -> list[Annotation]:
     things = []
     for place, line in numbered_lines(path):
         try:
@@ -57,5 +57,5 @@ def _things(path: Path, size_px: Size) -> list[Thing]:
         ):
             raise DataError(f"{place} is no box in its image; mend or remove it")
         label, box = _BY_CATEGORY[category], clipped((x, y, x + width, y + height), size_px)
-        things.append(Thing(label, box, crowd=not (counts and label)))
+        things.append(Annotation(label, box, crowd=not (counts and label)))
     return things

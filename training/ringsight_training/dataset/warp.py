@@ -9,10 +9,10 @@ import numpy as np
 
 from ringsight.arrays import Floats, Image
 from ringsight.capture.frame import Frame
-from ringsight.compute.cpu_sampler import CpuSampler, halve
+from ringsight.runtime.cpu_sampler import CpuSampler, halve
 from ringsight.views.layout import Rect
 from ringsight.views.table import UNSEEN, SamplingTable
-from ringsight_training.dataset.things import ClassMap, Patch, Thing
+from ringsight_training.dataset.things import Annotation, ClassMap, Patch
 from ringsight_training.segmenter.classes import IGNORED
 from ringsight_training.thin import WIRE_NAMES, solid
 
@@ -40,7 +40,7 @@ class Warp:
             cv2.subtract(picture, picture, picture, self._unseen.view(np.uint8))
         return picture
 
-    def things(self, thing: Thing) -> list[Thing]:
+    def things(self, thing: Annotation) -> list[Annotation]:
         """A box becomes the box around all of its pixels."""
         patches = filter(
             None, (self._carried(thing.shape, *at) for at in self._places(thing.shape))
@@ -54,7 +54,7 @@ class Warp:
         for class_id, name in enumerate(source.names):
             is_thin = name in thin or name.lower() in WIRE_NAMES
             if is_thin and (whole := Patch.around(source.ids == class_id)):
-                for one in self.things(Thing(name, whole.box, whole)):
+                for one in self.things(Annotation(name, whole.box, whole)):
                     ids[one.shape.slices][one.shape.mask] = class_id
         ids[self._unseen] = IGNORED
         return ClassMap(source.names, ids)

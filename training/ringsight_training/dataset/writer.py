@@ -13,11 +13,11 @@ import numpy as np
 import yaml
 
 from ringsight.arrays import Image, Size
+from ringsight.config import CameraConfig
 from ringsight.errors import OutputError
 from ringsight.files import check_new_folder, written_whole
 from ringsight.geometry.lens import Lens
 from ringsight.lensfiles.native import write_native
-from ringsight.service.config import CameraConfig
 from ringsight_training.dataset.coco import (
     FORMAT_KEY,
     FORMAT_VERSION,
@@ -27,7 +27,7 @@ from ringsight_training.dataset.coco import (
 )
 from ringsight_training.dataset.contact_sheet import draw_contact_sheet
 from ringsight_training.dataset.polygons import parts_of, polygon_of, yolo_line
-from ringsight_training.dataset.things import MERGED_KEY, ClassMap, Item, Thing
+from ringsight_training.dataset.things import MERGED_KEY, Annotation, ClassMap, Item
 from ringsight_training.errors import DataError
 from ringsight_training.segmenter.folders import CONTACT_SHEET
 
@@ -41,7 +41,7 @@ class Picture:
 
     name: str
     image: Image
-    things: list[Thing] | None
+    things: list[Annotation] | None
     class_map: ClassMap | None = None
     file: Path | None = None  # holds `image` already, so that it need not be compressed again
 
@@ -145,7 +145,7 @@ class Writer:
             "annotations": [annotation for annotation, _ in labels],
         }
 
-    def _label(self, thing: Thing, size_px: Size) -> tuple[Entry, str]:
+    def _label(self, thing: Annotation, size_px: Size) -> tuple[Entry, str]:
         """For COCO, and for YOLO."""
         class_id = self._about.names.index(thing.label)
         low, high = np.reshape(thing.box, (2, 2))

@@ -15,7 +15,7 @@ from ringsight.arrays import Floats, Size
 from ringsight.errors import first_line
 from ringsight.files import read_text
 from ringsight_training.dataset.names import plain
-from ringsight_training.dataset.things import MERGED_KEY, DataSet, Item, Thing, clipped
+from ringsight_training.dataset.things import MERGED_KEY, Annotation, DataSet, Item, clipped
 from ringsight_training.errors import DataError
 from ringsight_training.segmenter.class_files import class_file_in, read_class_file
 from ringsight_training.segmenter.folders import pictures_under, split_named
@@ -221,16 +221,16 @@ def _names(
     return [str(class_id) for class_id in range(last + 1)]
 
 
-def _things(path: Path | None, names: list[str], size_px: Size) -> list[Thing]:
+def _things(path: Path | None, names: list[str], size_px: Size) -> list[Annotation]:
     things = []
     for place, line in numbered_lines(path) if path else ():
         class_id, shares = parse_line(place, line, len(names))
         if len(points := shares * size_px) > 2:
-            things.append(Thing.outlined(names[class_id], points.clip(0, size_px), size_px))
+            things.append(Annotation.outlined(names[class_id], points.clip(0, size_px), size_px))
             continue
         (x, y), (width, height) = points.tolist()
         if min(width, height) <= 0:
             raise DataError(f"{place} is a box without area; mend or remove it")
         box = x - width / 2, y - height / 2, x + width / 2, y + height / 2
-        things.append(Thing(names[class_id], clipped(box, size_px)))
+        things.append(Annotation(names[class_id], clipped(box, size_px)))
     return things

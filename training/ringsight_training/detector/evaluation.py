@@ -8,20 +8,20 @@ import numpy as np
 from ringsight.arrays import Size
 from ringsight.capture.frame import Frame
 from ringsight.capture.images import read_image
+from ringsight.config import DetectorConfig
 from ringsight.errors import ModelError
 from ringsight.geometry.lens import Lens, off_axis
 from ringsight.perception.detections import Detections
 from ringsight.perception.pipeline import Status
-from ringsight.service.config import DetectorConfig
 from ringsight.service.detecting import Detecting
-from ringsight.views.rig import Rig
+from ringsight.views.camera_setup import CameraSetup
 from ringsight_training.dataset.coco import Entry, run_lengths
 from ringsight_training.dataset.names import counted_as
-from ringsight_training.dataset.things import Item, Patch, Thing, speck
+from ringsight_training.dataset.things import Annotation, Item, Patch, speck
 from ringsight_training.errors import DataError
 from ringsight_training.progress import with_progress
 
-LEAST_SCORE, MOST_OBJECTS = 0.001, 500
+MIN_SCORE, MOST_OBJECTS = 0.001, 500
 
 
 @dataclass
@@ -36,7 +36,7 @@ class Notes:
     has_masks: bool = True
     unknown: Sequence[str] = ()  # classes that the model lacks
 
-    def add(self, size_px: Size, truth: list[Thing], found: list[Thing]) -> None:
+    def add(self, size_px: Size, truth: list[Annotation], found: list[Annotation]) -> None:
         self.images.append({"id": len(self.images) + 1, "width": size_px[0], "height": size_px[1]})
         self.has_masks &= all(thing.patch or thing.crowd for thing in truth)
         lens = self.lens and self.lens.fitted_to(size_px)
@@ -57,7 +57,7 @@ class Notes:
                 entries.append(entry)
 
 
-def _distances(things: list[Thing], size_px: Size, lens: Lens | None) -> list[float]:
+def _distances(things: list[Annotation], size_px: Size, lens: Lens | None) -> list[float]:
     """Of each box's middle: in degrees, or without a lens in per cent of the way to a corner."""
     middles = np.reshape([thing.box for thing in things], (-1, 2, 2)).mean(axis=1)
     if lens is None:
@@ -69,7 +69,7 @@ def _distances(things: list[Thing], size_px: Size, lens: Lens | None) -> list[fl
 
 def observe(
     config: DetectorConfig,
-    rig: Rig,
+    setup: CameraSetup,
     items: Sequence[Item],
     merged: Mapping[str, str],
     notes: Notes,
@@ -78,9 +78,9 @@ def observe(
 ) -> None:
     first = Frame((read_image(items[0].image),))
     config = config.model_copy(
-        update={"score_threshold": LEAST_SCORE, "max_detections": MOST_OBJECTS}
+        update={"score_threshold": MIN_SCORE, "max_detections": MOST_OBJECTS}
     )
-    pipeline = Detecting(config).start(rig, first, sizes_vary=sizes_vary)
+    pipeline = Detecting(config).start(setup, first, sizes_vary=sizes_vary)
     labels = counted_as(pipeline.detector.labels, notes.names, merged)
     notes.unknown = [name for name in notes.names if name not in labels]
     if not any(labels):
@@ -98,7 +98,7 @@ def observe(
         notes.add(frame.size_px, item.things(frame.size_px), found)
 
 
-def things_of(found: Detections, labels: Sequence[str | None], size_px: Size) -> list[Thing]:
+def things_of(found: Detections, labels: Sequence[str | None], size_px: Size) -> list[Annotation]:
     things = []
     for index, (class_id, score) in enumerate(zip(found.class_ids, found.scores, strict=True)):
         if label := labels[class_id]:
@@ -106,5 +106,5 @@ def things_of(found: Detections, labels: Sequence[str | None], size_px: Size) ->
             box = left, top, right, bottom
             rings = [ring + 0.5 for ring in found.outlines_px.rings_of(index)]
             patch = Patch.inside(rings, size_px) or speck(box, size_px)
-            things.append(Thing(label, box, patch, score=float(score)))
+            things.append(Annotation(label, box, patch, score=float(score)))
     return things

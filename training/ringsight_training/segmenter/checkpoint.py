@@ -10,7 +10,7 @@ from ringsight.arrays import Size
 from ringsight.errors import ModelError, first_line
 from ringsight.files import require_file, written_whole
 from ringsight.perception.model_file import SEGMENTER_TASK
-from ringsight.views.label_planner import Diet
+from ringsight.views.label_planner import TrainingDomain
 from ringsight_training.segmenter.classes import ClassList
 from ringsight_training.segmenter.network import AerialPass, Shape
 
@@ -22,7 +22,7 @@ class Checkpoint:
     network: AerialPass
     classes: ClassList
     size_px: Size  # of the largest picture that it was trained on
-    diet: Diet
+    domain: TrainingDomain
     progress: dict[str, Any] | None = None  # what a resume needs; only the last one has it
 
     def save(self, path: Path) -> None:
@@ -34,7 +34,7 @@ class Checkpoint:
             "labels": self.classes.names,
             "mask_values": self.classes.to_json(),
             "size_px": self.size_px,
-            "diet": self.diet,
+            "diet": self.domain,
             "progress": self.progress,
         }
         # Given a path, torch writes the file's name into it, and hides a full disk's error.

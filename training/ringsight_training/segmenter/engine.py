@@ -6,9 +6,9 @@ import numpy as np
 import torch
 
 from ringsight.arrays import Size
-from ringsight.compute.engine import Array, Device
 from ringsight.files import sha256_of
 from ringsight.perception.segmenter_model import SegmenterModel
+from ringsight.runtime.engine import Array, Device
 from ringsight.views.label_planner import STRIDE
 from ringsight_training.segmenter.checkpoint import Checkpoint
 from ringsight_training.segmenter.network import COARSE_PX, AerialPass, full_size
@@ -24,7 +24,7 @@ def described(checkpoint: Checkpoint, path: Path) -> SegmenterModel:
         nominal_size=checkpoint.size_px,
         stride=STRIDE,
         fixed_size=None,
-        diet=checkpoint.diet,
+        domain=checkpoint.domain,
         wraps=True,
         mask_values=checkpoint.classes.to_json(),
     )

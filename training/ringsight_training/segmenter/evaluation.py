@@ -11,13 +11,13 @@ import numpy as np
 
 from ringsight.arrays import Floats, Image, Ints
 from ringsight.capture.frame import Frame
-from ringsight.compute.engine import Engine
 from ringsight.drawing.segment_overlay import Tinter
 from ringsight.errors import ModelError
 from ringsight.geometry.lens import pixel_grid
 from ringsight.perception.head import InvalidOutput
 from ringsight.perception.segmenter import Segmenter
 from ringsight.perception.segmenter_model import SegmenterModel
+from ringsight.runtime.engine import Engine
 from ringsight.service.segmenting import choose_input, fill_label_map, lay_out_views
 from ringsight.stopwatch import Stopwatch
 from ringsight.views.camera import Camera
@@ -127,7 +127,7 @@ class Sights:
         self._sight_of = lru_cache(_SIZES_KEPT_OPEN)(self._new_sight)
 
     def _new_sight(self, camera: Camera) -> _Sight:
-        model, views = self._model, self._source.rig.views
+        model, views = self._model, self._source.setup.views
         wanted = choose_input(model, camera, views, self._source.size_px)
         layout = lay_out_views(model, camera, wanted, views)
         return _Sight(model, layout, self._open_engine(layout, self._frame))
@@ -135,7 +135,7 @@ class Sights:
     def class_ids(self, frame: Frame, name: Path) -> tuple[Image, Any]:
         """For each of the frame's pixels; and an index of those that the camera cannot use."""
         self._frame = frame
-        sight = self._sight_of(self._source.rig.planner_for(frame).camera)
+        sight = self._sight_of(self._source.setup.planner_for(frame).camera)
         try:
             return sight.class_ids(frame), sight.blind
         except InvalidOutput:

@@ -40,7 +40,7 @@ class Lesson:
     def fingerprint(self) -> str:
         """Changes with the data, but not when its folder is moved."""
         names = [pair.image.name for pair in self.train + self.val]
-        seen_as = (self.classes, self.samples.size_px, self.samples.diet, self.samples.wraps)
+        seen_as = (self.classes, self.samples.size_px, self.samples.domain, self.samples.wraps)
         return hashlib.sha256(repr((names, seen_as)).encode()).hexdigest()
 
     def _describe(self, counts: Ints, all_pixels: int) -> None:

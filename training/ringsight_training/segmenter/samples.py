@@ -8,11 +8,11 @@ import numpy as np
 
 from ringsight.arrays import Image, Size
 from ringsight.capture.frame import Frame
-from ringsight.compute.cpu_sampler import CpuSampler
 from ringsight.errors import ConfigError
+from ringsight.runtime.cpu_sampler import CpuSampler
 from ringsight.views.camera import Camera
-from ringsight.views.label_planner import Diet, LabelPlanner, SegmenterInput, in_strides
-from ringsight.views.rig import Rig
+from ringsight.views.camera_setup import CameraSetup
+from ringsight.views.label_planner import LabelPlanner, SegmenterInput, TrainingDomain, in_strides
 from ringsight.views.table import UNSEEN, build_table
 from ringsight_training.lit_field import planner_after
 from ringsight_training.segmenter.classes import IGNORED, ClassList
@@ -53,23 +53,25 @@ class Samples:
     """With a lens, the images are that camera's frames, and are unfolded with their masks."""
 
     def __init__(self, found: Survey, classes: ClassList, source: Source) -> None:
-        rig, size_px, panoramas = source.rig, source.size_px, source.panoramas
+        setup, size_px, panoramas = source.setup, source.size_px, source.panoramas
         self._classes, self._thin_ids = classes, classes.thin_ids(source.thin)
         self._unfoldings: dict[Size, _Unfolding] = {}
-        self.diet: Diet = "panoramas" if panoramas else "images"
+        self.domain: TrainingDomain = "panoramas" if panoramas else "images"
         self.wraps = panoramas
         sizes = sorted({contents.size_px for contents in found.values()}, key=max)
         self.size_px = size_px or sizes[-1]
-        self._is_resized = bool(size_px or panoramas or rig.lens or rig.mask is not None)
-        if panoramas and rig.lens:
+        self._is_resized = bool(size_px or panoramas or setup.lens or setup.mask is not None)
+        if panoramas and setup.lens:
             raise ConfigError("ready-made panoramas have no lens; leave out --panoramas or --lens")
         if not self._is_resized:
             return
-        planners = [LabelPlanner(_camera(rig, found, size), rig.views, self.diet) for size in sizes]
+        planners = [
+            LabelPlanner(_camera(setup, found, size), setup.views, self.domain) for size in sizes
+        ]
         self.size_px = size_px or planners[-1].natural_size(sizes[-1])
         self.wraps = planners[-1].is_panorama
-        if rig.lens and rig.views != "raw":
-            self.diet = "views"
+        if setup.lens and setup.views != "raw":
+            self.domain = "views"
         for size, planner in zip(sizes, planners, strict=True):
             wanted = SegmenterInput(in_strides(self.size_px), self.wraps)
             self._unfoldings[size] = _Unfolding(planner, wanted)
@@ -84,6 +86,6 @@ class Samples:
         return unfolding(sample) if unfolding else sample
 
 
-def _camera(rig: Rig, found: Survey, size_px: Size) -> Camera:
+def _camera(setup: CameraSetup, found: Survey, size_px: Size) -> Camera:
     images = [pair.image for pair, contents in found.items() if contents.size_px == size_px]
-    return planner_after(rig, images).camera
+    return planner_after(setup, images).camera

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ringsight.arrays import Size
-from ringsight.views.rig import Rig
+from ringsight.views.camera_setup import CameraSetup
 from ringsight_training.errors import DataError
 from ringsight_training.segmenter.folders import Pair, find_pairs
 from ringsight_training.segmenter.known_sets import known_set
@@ -17,7 +17,7 @@ class Source:
     class_file: Path | None = None
     ignore: Sequence[str] = ()
     hold_out: Sequence[Path] = ()  # folders in it that must not be seen
-    rig: Rig = field(default_factory=Rig)
+    setup: CameraSetup = field(default_factory=CameraSetup)
     size_px: Size | None = None
     panoramas: bool = False
     thin: Sequence[str] = ()  # classes; any that is named as a wire is thin too

@@ -55,7 +55,7 @@ class Run:
             network.encoder.load_imagenet()
         elif recipe.pretrained:
             _log.info("ImageNet weights exist only at width 1, so this starts from scratch")
-        return Checkpoint(network, lesson.classes, lesson.samples.size_px, lesson.samples.diet)
+        return Checkpoint(network, lesson.classes, lesson.samples.size_px, lesson.samples.domain)
 
     def _resumed(self) -> Checkpoint:
         path = self._files.last

@@ -11,9 +11,9 @@ import numpy as np
 from ringsight.capture.frame import Frame
 from ringsight.capture.images import read_image
 from ringsight.errors import ConfigError
-from ringsight.views.rig import Rig
+from ringsight.views.camera_setup import CameraSetup
 from ringsight_training.dataset.names import Merging
-from ringsight_training.dataset.things import DataSet, Item, Thing
+from ringsight_training.dataset.things import Annotation, DataSet, Item
 from ringsight_training.dataset.writer import Picture
 from ringsight_training.hardware import Hardware
 from ringsight_training.segmenter.evaluation import Sights
@@ -33,7 +33,7 @@ class Teaching:
     segmenter: Path | None
     vote: Merging  # the segmenter's classes that become objects
     merging: Merging
-    least_score: float | None
+    min_score: float | None
     least_quality: float
     tile_px: int
 
@@ -47,13 +47,15 @@ def _in_step_with(data: DataSet, merging: Merging, labels: Sequence[str]) -> Mer
 
 
 class Labeller:
-    def __init__(self, data: DataSet, rig: Rig, how: Teaching, hardware: Hardware) -> None:
-        self._rig, self._how = rig, how
+    def __init__(
+        self, data: DataSet, setup: CameraSetup, how: Teaching, hardware: Hardware
+    ) -> None:
+        self._setup, self._how = setup, how
         self.names, models = list(data.names), [how.teacher]
         self.merged = dict(data.merged)
         self._windows = lru_cache(4)(partial(windows_for, tile_px=how.tile_px))
         if not all(item.things for item in data.items):
-            self._finder = open_finder(how.detector, how.least_score, hardware)
+            self._finder = open_finder(how.detector, how.min_score, hardware)
             self._merging = _in_step_with(data, how.merging, self._finder.labels)
             self.merged |= self._merging.taken_in(self._finder.labels, {})
             if not (known := self._merging.targets(self._finder.labels)):
@@ -64,7 +66,7 @@ class Labeller:
             self.names += known
             models.append(how.detector)
         if how.segmenter:
-            source = Source(folder=Path(), rig=rig)
+            source = Source(folder=Path(), setup=setup)
             model, open_engine = open_for_scoring(how.segmenter, source, (), (), "auto", "fp16")
             self._sights, self._voted = (
                 Sights(model, open_engine, source),
@@ -87,8 +89,8 @@ class Labeller:
     def pictures(self, item: Item, notes: Counter[str]) -> Iterator[Picture]:
         image, how = read_image(item.image), self._how
         frame = Frame((image,))
-        camera = self._rig.planner_for(frame).camera
-        windows, crowds = self._windows(camera), list[Thing]()
+        camera = self._setup.planner_for(frame).camera
+        windows, crowds = self._windows(camera), list[Annotation]()
         if item.things:
             things = item.things(frame.size_px)
             crowds = [thing for thing in things if thing.crowd]

@@ -9,7 +9,7 @@ import numpy as np
 from ringsight.arrays import Floats, Image
 from ringsight.geometry.lens import pixel_grid
 from ringsight.views.camera import Camera
-from ringsight_training.dataset.things import Box, Patch, Thing
+from ringsight_training.dataset.things import Annotation, Box, Patch
 from ringsight_training.teacher.prompts import Prompt
 from ringsight_training.teacher.sam import PROMPTS_AT_ONCE, Sam
 from ringsight_training.teacher.windows import TEACHER_PX, Crop, whole_frame
@@ -26,7 +26,7 @@ def masks_for(
     sam: Sam,
     *,
     exact: bool,
-) -> list[Thing]:
+) -> list[Annotation]:
     """In the prompts' order, each with the teacher's score. `exact` boxes hold all of a mask."""
     things = [prompt.thing for prompt in prompts]
     for window, boxes in _share_out(prompts, [*windows, whole_frame(camera)]):

@@ -11,11 +11,11 @@ import torch
 
 from ringsight.arrays import Floats, Image
 from ringsight.capture.frame import Frame
-from ringsight.service.config import DetectorConfig
+from ringsight.config import DetectorConfig
 from ringsight.service.detecting import Detecting, DetectingPipeline
-from ringsight.views.rig import Rig
+from ringsight.views.camera_setup import CameraSetup
 from ringsight_training.dataset.names import Merging
-from ringsight_training.dataset.things import Thing, box_around
+from ringsight_training.dataset.things import Annotation, box_around
 from ringsight_training.hardware import Hardware
 from ringsight_training.teacher.hub import load_pretrained
 from ringsight_training.teacher.windows import Crop
@@ -29,7 +29,7 @@ Found = Iterator[tuple[str, float, Floats]]  # label, score, and a (2, 2) box
 
 @dataclass(frozen=True)
 class Prompt:
-    thing: Thing
+    thing: Annotation
     # The ellipse in its box, which, unlike the box, does not grow as a view turns it.
     ring: Floats
 
@@ -38,7 +38,7 @@ def ellipse_in(box: Floats) -> Floats:
     return np.asarray(box.mean(axis=0) + _CIRCLE * (box[1] - box[0]) / 2)
 
 
-def given(thing: Thing) -> Prompt:
+def given(thing: Annotation) -> Prompt:
     return Prompt(thing, ellipse_in(np.reshape(thing.box, (2, 2))))
 
 
@@ -48,20 +48,20 @@ class BoxFinder(Protocol):
     def boxes_in(self, picture: Image) -> Found: ...
 
 
-def open_finder(name: str, least_score: float | None, hardware: Hardware) -> BoxFinder:
+def open_finder(name: str, min_score: float | None, hardware: Hardware) -> BoxFinder:
     if Path(name).suffix.lower() in (".pt", ".onnx", ".engine"):
         return _Flown(
-            DetectorConfig(model=Path(name), track=False, score_threshold=least_score or 0.4)
+            DetectorConfig(model=Path(name), track=False, score_threshold=min_score or 0.4)
         )
-    return _FromHub(name, least_score or 0.8, hardware)
+    return _FromHub(name, min_score or 0.8, hardware)
 
 
 class _FromHub:
-    def __init__(self, name: str, least_score: float, hardware: Hardware) -> None:
+    def __init__(self, name: str, min_score: float, hardware: Hardware) -> None:
         self._network, self._processor = load_pretrained(
             name, "detector", "AutoModelForObjectDetection", hardware
         )
-        self._least_score, self._hardware = least_score, hardware
+        self._min_score, self._hardware = min_score, hardware
         self.labels: Sequence[str] = [
             n for n in self._network.config.id2label.values() if n != "N/A"
         ]
@@ -72,7 +72,7 @@ class _FromHub:
         inputs = self._processor(rgb, return_tensors="pt", input_data_format="channels_last")
         # Not in half precision, whose boxes would be off by several pixels.
         found: list[dict[str, torch.Tensor]] = self._processor.post_process_object_detection(
-            self._network(**inputs.to(self._hardware.device)), self._least_score, [rgb.shape[:2]]
+            self._network(**inputs.to(self._hardware.device)), self._min_score, [rgb.shape[:2]]
         )
         return found[0]
 
@@ -86,7 +86,9 @@ class _FromHub:
 class _Flown:
     def __init__(self, config: DetectorConfig) -> None:
         blank = Frame((np.zeros((64, 64, 3), np.uint8),))
-        self._pipeline: DetectingPipeline = Detecting(config).start(Rig(), blank, sizes_vary=True)
+        self._pipeline: DetectingPipeline = Detecting(config).start(
+            CameraSetup(), blank, sizes_vary=True
+        )
         self.labels: Sequence[str] = self._pipeline.detector.labels
 
     def boxes_in(self, picture: Image) -> Found:
@@ -111,7 +113,9 @@ def found_in(
             if not label or len(ring) <= len(_CIRCLE) / 2 or (is_cut and window.is_tile):
                 continue
             if np.ptp(ring, axis=0).min() >= 1:
-                sightings.append((is_cut, -score, Prompt(Thing(label, box_around(ring)), ring)))
+                sightings.append(
+                    (is_cut, -score, Prompt(Annotation(label, box_around(ring)), ring))
+                )
     kept: list[Prompt] = []
     for is_cut, _, prompt in sorted(sightings, key=lambda one: one[:2]):
         if not any(_are_one(prompt.thing, other.thing, is_cut) for other in kept):
@@ -119,7 +123,7 @@ def found_in(
     return kept
 
 
-def _are_one(new: Thing, old: Thing, is_cut: bool) -> bool:
+def _are_one(new: Annotation, old: Annotation, is_cut: bool) -> bool:
     if new.label != old.label:
         return False
     a, b = np.reshape(new.box, (2, 2)), np.reshape(old.box, (2, 2))

@@ -8,7 +8,7 @@ import numpy as np
 from ringsight.arrays import Bools, Floats, Image
 from ringsight.geometry.lens import pixel_grid
 from ringsight.views.camera import Camera
-from ringsight_training.dataset.things import Patch, Thing, box_around
+from ringsight_training.dataset.things import Annotation, Patch, box_around
 from ringsight_training.teacher.masks import carried_back
 from ringsight_training.teacher.sam import PROMPTS_AT_ONCE, Sam
 from ringsight_training.teacher.windows import Crop
@@ -27,7 +27,7 @@ def voted(
     windows: Sequence[Crop],
     sam: Sam,
     least_quality: float,
-) -> list[Thing]:
+) -> list[Annotation]:
     """`votes` holds, for each pixel, 1 + an index into `names`, or 0."""
     candidates = [
         thing
@@ -43,7 +43,7 @@ def voted(
             rest := Patch.around(own, patch.x, patch.y)
         ):
             taken[patch.slices] |= own
-            things.append(Thing(thing.label, rest.box, rest, score=thing.score))
+            things.append(Annotation(thing.label, rest.box, rest, score=thing.score))
     return things
 
 
@@ -55,7 +55,7 @@ def _in_window(
     window: Crop,
     sam: Sam,
     least_quality: float,
-) -> Iterator[Thing]:
+) -> Iterator[Annotation]:
     points = (pixel_grid((_GRID, _GRID)) + 0.5) * window.size_px / _GRID
     pixels = window.pixels_of(points)
     ballots = _sampled(votes, pixels - 0.5, cv2.INTER_NEAREST)
@@ -85,7 +85,7 @@ def _in_window(
                 np.array([np.nanmin(near, axis=0) - 8, np.nanmax(near, axis=0) + 8])
             )
             if patch := carried_back(logits, scale, window, within, camera):
-                yield Thing(names[winner], patch.box, patch, score=float(quality))
+                yield Annotation(names[winner], patch.box, patch, score=float(quality))
 
 
 def _piece_at(logits: Floats, cell: Floats) -> Floats:

@@ -19,7 +19,7 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(eq=False)
-class Rig:
+class CameraSetup:
     lens: Lens | None = None
     mount: Mount = Mount()  # noqa: RUF009 (immutable)
     views: ViewChoice = "auto"

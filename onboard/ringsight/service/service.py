@@ -8,16 +8,15 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from ringsight.capture.live import LiveCamera, Numbered
+from ringsight.config import Config, build_setup, build_source, lens_hash
 from ringsight.drawing.previews import Previews
-from ringsight.flight import board
-from ringsight.flight.health import camera_health, overall_status
-from ringsight.flight.task import Task
-from ringsight.flight.telemetry import telemetry_health
-from ringsight.flight.worker import Worker
 from ringsight.recording.recorder import Recorder
+from ringsight.service import board
 from ringsight.service.analysis import Analysis, info_message
-from ringsight.service.assembly import build_rig, build_source, lens_hash
-from ringsight.service.config import Config
+from ringsight.service.health import camera_health, overall_status
+from ringsight.service.task import Task
+from ringsight.service.telemetry import telemetry_health
+from ringsight.service.worker import Worker
 from ringsight.wire import ringsight_pb2 as pb
 from ringsight.wire.publisher import Publisher
 from ringsight.wire.results import ResultMessage
@@ -44,11 +43,13 @@ class Service:
         self.workers = [Worker(self._pass_on) for _ in analyses]
         self.cameras: dict[str, LiveCamera] = {}
         for name, settings in config.cameras.items():
-            rig = build_rig(settings, has_attitude=link is not None)
-            camera = self.cameras[name] = LiveCamera(build_source(name, settings, rig), self._wake)
+            setup = build_setup(settings, has_attitude=link is not None)
+            camera = self.cameras[name] = LiveCamera(
+                build_source(name, settings, setup), self._wake
+            )
             for worker, analysis in zip(self.workers, analyses, strict=True):
-                # A rig learns from frames, so each thread has its own.
-                worker.tasks.append(Task(name, camera, replace(rig), analysis, publisher))
+                # A setup learns from frames, so each thread has its own.
+                worker.tasks.append(Task(name, camera, replace(setup), analysis, publisher))
         self._lens_hashes = {name: lens_hash(one) for name, one in config.cameras.items()}
         self.tasks = [task for worker in self.workers for task in worker.tasks]
         self._previews = Previews(publisher)

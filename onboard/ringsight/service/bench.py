@@ -15,13 +15,12 @@ from ringsight.arrays import Size
 from ringsight.capture.frame import Frame, PixelFormat
 from ringsight.capture.live import LiveCamera
 from ringsight.capture.source import FIRST_FRAME_S
+from ringsight.config import CameraConfig, build_setup, build_source
 from ringsight.perception.parity import synthetic_picture
 from ringsight.service.analysis import Analyser, Analysis
-from ringsight.service.assembly import build_rig, build_source
-from ringsight.service.config import CameraConfig
 from ringsight.service.meter import Meter
 from ringsight.stopwatch import Stopwatch
-from ringsight.views.rig import Rig
+from ringsight.views.camera_setup import CameraSetup
 from ringsight.wire import ringsight_pb2 as pb
 from ringsight.wire.publisher import Publisher
 
@@ -55,20 +54,20 @@ def bench(
     *,
     has_attitude: bool,
 ) -> Iterator[Timing]:
-    rig = build_rig(camera, has_attitude=has_attitude)
-    frames = _filmed(name, camera, rig) if camera.source else []
+    setup = build_setup(camera, has_attitude=has_attitude)
+    frames = _filmed(name, camera, setup) if camera.source else []
     origin = "the camera" if frames else "made up"
     if not frames:
-        stated_px = camera.size or (rig.lens and rig.lens.size_px)
+        stated_px = camera.size or (setup.lens and setup.lens.size_px)
         frames = [made_up_frame(stated_px or (_USUAL_SIDE_PX, _USUAL_SIDE_PX))]
     for analysis in analyses:
-        report = _time_network(analysis, analysis.start(rig, frames[-1]), frames, seconds)
+        report = _time_network(analysis, analysis.start(setup, frames[-1]), frames, seconds)
         yield Timing(name, origin, frames[0].size_px, report)
 
 
-def _filmed(name: str, config: CameraConfig, rig: Rig) -> list[Frame]:
+def _filmed(name: str, config: CameraConfig, setup: CameraSetup) -> list[Frame]:
     """What the network's time depends on: a real picture, with its real number of objects."""
-    camera = LiveCamera(replace(build_source(name, config, rig), detect_frozen=False))
+    camera = LiveCamera(replace(build_source(name, config, setup), detect_frozen=False))
     camera.start()
     frames: dict[int, Frame] = {}
     deadline_s = time.monotonic() + 2 * FIRST_FRAME_S

@@ -6,21 +6,21 @@ from typing import Any
 import numpy as np
 
 from ringsight.capture.frame import Frame, PixelFormat
-from ringsight.compute.cuda_support import Mirrored, kernel_source, launch
-from ringsight.compute.engine import Array, allocate, load_cupy
-from ringsight.compute.mesh_sampler import Table
-from ringsight.views.gimbal import Gimbal
+from ringsight.runtime.cuda_support import Mirrored, kernel_source, launch
+from ringsight.runtime.engine import Array, allocate, load_cupy
+from ringsight.runtime.mesh_sampler import Table
+from ringsight.views.stabilizer import Stabilizer
 from ringsight.views.table import FILL_LEVEL, UNSEEN
 
 
 def sampler_source(dtype: np.dtype[Any]) -> str:
     return kernel_source(
-        "ringsight.compute", "sample.cu", Real=dtype, UNSEEN=UNSEEN, FILL_LEVEL=FILL_LEVEL
+        "ringsight.runtime", "sample.cu", Real=dtype, UNSEEN=UNSEEN, FILL_LEVEL=FILL_LEVEL
     )
 
 
 def mesh_source() -> str:
-    return kernel_source("ringsight.compute", "mesh.cu", UNSEEN=UNSEEN)
+    return kernel_source("ringsight.runtime", "mesh.cu", UNSEEN=UNSEEN)
 
 
 def _resident(values: Array, stream: Any) -> Array:
@@ -31,34 +31,36 @@ def _resident(values: Array, stream: Any) -> Array:
 
 
 class _MeshTable:
-    """A table that is filled on the device, for each frame, from the gimbal's few nodes."""
+    """A table that is filled on the device, for each frame, from the stabilizer's few nodes."""
 
-    def __init__(self, gimbal: Gimbal, stream: Any) -> None:
-        self._gimbal, self._stream = gimbal, stream
+    def __init__(self, stabilizer: Stabilizer, stream: Any) -> None:
+        self._stabilizer, self._stream = stabilizer, stream
         self._kernel = load_cupy().RawKernel(mesh_source(), "spread")
-        shape = gimbal.size_px[::-1]
+        shape = stabilizer.size_px[::-1]
         self.positions = _resident(np.zeros((*shape, 2), np.float32), stream)
         self.levels = _resident(np.full(shape, UNSEEN, np.uint8), stream)
-        self._usable = self.levels if gimbal.usable is None else _resident(gimbal.usable, stream)
+        self._usable = (
+            self.levels if stabilizer.usable is None else _resident(stabilizer.usable, stream)
+        )
         self._nodes = [
-            Mirrored(one.shape, np.float32) for one in (gimbal.positions, gimbal.margins)
+            Mirrored(one.shape, np.float32) for one in (stabilizer.positions, stabilizer.margins)
         ]
 
     def stage(self) -> None:
-        self._nodes[0].host[...] = self._gimbal.positions
-        self._nodes[1].host[...] = self._gimbal.margins
+        self._nodes[0].host[...] = self._stabilizer.positions
+        self._nodes[1].host[...] = self._stabilizer.margins
 
     def enqueue(self) -> None:
-        gimbal = self._gimbal
+        stabilizer = self._stabilizer
         for nodes in self._nodes:
             nodes.upload(self._stream)
-        for patch in gimbal.patches:
+        for patch in stabilizer.patches:
             rect = patch.rect
             arguments = (
                 *(self._nodes[0].device, self._nodes[1].device, patch.first, patch.shape[1]),
                 *(patch.step_px, patch.level, rect.x, rect.y, rect.width, rect.height),
-                *(gimbal.size_px[0], self._usable, int(gimbal.usable is not None)),
-                *(*gimbal.source_px, self.positions, self.levels),
+                *(stabilizer.size_px[0], self._usable, int(stabilizer.usable is not None)),
+                *(*stabilizer.source_px, self.positions, self.levels),
             )
             launch(self._kernel, rect.width * rect.height, arguments, self._stream)
 
@@ -77,7 +79,7 @@ class CudaSampler:
         self._planes = [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
         self._colors = Mirrored((3, 4), np.float32)
         self._mesh = None
-        if isinstance(table, Gimbal):
+        if isinstance(table, Stabilizer):
             self._mesh = _MeshTable(table, stream)
             positions, levels = self._mesh.positions, self._mesh.levels
         else:

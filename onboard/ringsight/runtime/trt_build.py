@@ -5,10 +5,10 @@ import re
 import onnx
 
 from ringsight.arrays import Size
-from ringsight.compute.engine import load_cupy
-from ringsight.compute.graph_edits import with_size
-from ringsight.compute.trt_engine import load_tensorrt, logger_for, started
 from ringsight.errors import BackendError, ModelError
+from ringsight.runtime.engine import load_cupy
+from ringsight.runtime.graph_edits import with_size
+from ringsight.runtime.trt_engine import load_tensorrt, logger_for, started
 
 
 def target_name() -> str:

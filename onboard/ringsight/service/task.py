@@ -10,7 +10,7 @@ from ringsight.capture.live import LiveCamera, Numbered
 from ringsight.errors import ConfigError, LensError, RingsightError
 from ringsight.service.analysis import Analyser, Analysis
 from ringsight.service.meter import Meter
-from ringsight.views.rig import Rig
+from ringsight.views.camera_setup import CameraSetup
 from ringsight.wire import ringsight_pb2 as pb
 from ringsight.wire.publisher import Publisher
 from ringsight.wire.results import ResultMessage
@@ -24,10 +24,15 @@ Fault = tuple["pb.Status", str]
 
 class Task:
     def __init__(
-        self, name: str, camera: LiveCamera, rig: Rig, analysis: Analysis, publisher: Publisher
+        self,
+        name: str,
+        camera: LiveCamera,
+        setup: CameraSetup,
+        analysis: Analysis,
+        publisher: Publisher,
     ) -> None:
         self.camera_name, self.camera, self.analysis = name, camera, analysis
-        self._rig, self._publisher = rig, publisher
+        self._setup, self._publisher = setup, publisher
         self._topic = analysis.topic_prefix + name
         self.analyser: Analyser | None = None
         self.error: RingsightError | None = None  # why the frames cannot be used
@@ -50,7 +55,7 @@ class Task:
                 continue
             if frame.size_px != refused_px or now_s > retry_s:
                 try:
-                    self.analyser, self.error = self.analysis.start(self._rig, frame), None
+                    self.analyser, self.error = self.analysis.start(self._setup, frame), None
                 except RingsightError as error:
                     self.error = error.with_traceback(None)
                     refused_px, retry_s = frame.size_px, time.monotonic() + _RETRY_S

@@ -7,10 +7,10 @@ import numpy as np
 
 from ringsight.arrays import Image
 from ringsight.capture.frame import Frame
-from ringsight.compute.cpu_sampler import unfold_once
 from ringsight.errors import OutputError
 from ringsight.files import written_whole
 from ringsight.geometry.lens import in_image, ray_rings
+from ringsight.runtime.cpu_sampler import unfold_once
 from ringsight.views.camera import Camera
 from ringsight.views.planner import Planner
 

@@ -8,7 +8,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from ringsight.arrays import Floats, Size
-from ringsight.compute.graph_edits import Nodes, drop_unused, set_nodes
+from ringsight.runtime.graph_edits import Nodes, drop_unused, set_nodes
 
 
 class _Rewriter:

@@ -6,13 +6,13 @@ from contextlib import closing
 from functools import partial
 from typing import TYPE_CHECKING
 
+from ringsight.config import Config
 from ringsight.errors import first_line
-from ringsight.flight.bench import made_up_frame
-from ringsight.flight.findings import Finding, Row, tried
-from ringsight.flight.service import Service
 from ringsight.service.analysis import Analysis
-from ringsight.service.config import Config
-from ringsight.views.rig import Rig
+from ringsight.service.bench import made_up_frame
+from ringsight.service.findings import Finding, Row, tried
+from ringsight.service.service import Service
+from ringsight.views.camera_setup import CameraSetup
 from ringsight.wire import ringsight_pb2 as pb
 from ringsight.wire.publisher import Publisher
 from ringsight.wire.results import status_name, time_source_name
@@ -124,7 +124,7 @@ def _latency(network: pb.NetworkHealth, max_age_s: float) -> Finding:
 def engines_without_a_camera(analyses: Sequence[Analysis]) -> Iterator[Row]:
     def run(analysis: Analysis) -> Finding:
         frame = made_up_frame((1280, 960))
-        analyser = analysis.start(Rig(), frame)
+        analyser = analysis.start(CameraSetup(), frame)
         analyser.analyse("", 0, frame)
         return "pass", f"runs on {analyser.engine.name}; its latency needs a camera"
 

@@ -9,16 +9,22 @@ from pathlib import Path
 
 from ringsight.capture.source import Kind, Source
 from ringsight.capture.v4l2_modes import choose_mode, list_modes, opened, summary
+from ringsight.config import (
+    CameraConfig,
+    PublishConfig,
+    RecordConfig,
+    build_setup,
+    build_source,
+    load_config,
+)
 from ringsight.errors import ConfigError, first_line
 from ringsight.files import cache_folder
-from ringsight.flight.findings import Finding, Row, Verdict, tried
-from ringsight.flight.telemetry import build_link
-from ringsight.flight.trial import engines_without_a_camera, run_trial
 from ringsight.recording.folder import all_parts
 from ringsight.service.analyses import load_analyses
 from ringsight.service.analysis import Analysis
-from ringsight.service.assembly import build_rig, build_source
-from ringsight.service.config import CameraConfig, PublishConfig, RecordConfig, load_config
+from ringsight.service.findings import Finding, Row, Verdict, tried
+from ringsight.service.telemetry import build_link
+from ringsight.service.trial import engines_without_a_camera, run_trial
 from ringsight.telemetry.pose import NO_POSES
 from ringsight.wire.publisher import Publisher
 
@@ -102,11 +108,11 @@ def _recording(config: RecordConfig) -> Finding:
 
 
 def _set_up(name: str, camera: CameraConfig) -> Finding:
-    rig = build_rig(camera)
-    detail = _describe_source(build_source(name, camera, rig))
-    if rig.lens is None:
+    setup = build_setup(camera)
+    detail = _describe_source(build_source(name, camera, setup))
+    if setup.lens is None:
         return "warn", f"{detail}. Without a lens file there are no bearings"
-    return "pass", f"{detail}. The lens has {rig.mount}"
+    return "pass", f"{detail}. The lens has {setup.mount}"
 
 
 def _describe_source(source: Source) -> str:

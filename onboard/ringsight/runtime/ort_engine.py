@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from ringsight.arrays import Size
-from ringsight.compute.engine import Array, Device, address_of, allocate, new_stream
 from ringsight.errors import BackendError, ModelError, first_line
+from ringsight.runtime.engine import Array, Device, address_of, allocate, new_stream
 
 _CUDA = "CUDAExecutionProvider"
 _DTYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16}

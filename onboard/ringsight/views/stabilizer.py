@@ -1,6 +1,6 @@
 """Views that follow the horizon. Their table is a coarse mesh, cheap to make anew for each frame.
 
-A gimbal's views lie in the level frame: the body frame, turned until its down is the world's.
+A stabilizer's views lie in the level frame: the body frame, turned until its down is the world's.
 """
 
 import math
@@ -49,7 +49,7 @@ class Patch:
         return spread[step : step + height, step : step + width]
 
 
-class Gimbal:
+class Stabilizer:
     def __init__(self, layout: Layout, level_table: SamplingTable) -> None:
         self._level_layout = layout
         self.source_px, self.size_px = layout.camera.size_px, layout.size_px

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ringsight.arrays import Floats, Ints
-from ringsight.compute.graph_edits import Nodes
+from ringsight.runtime.graph_edits import Nodes
 
 FEWEST_CHANNELS, FEWEST_CELLS = 64, 800
 _OUT, _IN = 4, 6  # the sides of a tile

@@ -1,11 +1,14 @@
 """The TOML configuration. Paths in it are relative to the file."""
 
+import logging
+import math
 import re
 from collections.abc import Mapping
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
+import cv2
 import tomli
 from pydantic import (
     AfterValidator,
@@ -19,16 +22,23 @@ from pydantic import (
 )
 
 from ringsight.arrays import Size
-from ringsight.capture.source import FormatName, Kind, kind_of
+from ringsight.capture.images import read_image
+from ringsight.capture.source import FormatName, Kind, Source, kind_of
 from ringsight.errors import ConfigError, first_line
-from ringsight.files import read_text
-from ringsight.geometry.mounts import NAMED_PITCH_DEG
+from ringsight.files import read_text, sha256_of
+from ringsight.geometry.lens import Lens
+from ringsight.geometry.mounts import NAMED_PITCH_DEG, Mount
+from ringsight.lensfiles.load import load_lens
 from ringsight.perception.backends import Backend
 from ringsight.perception.detector import Filters
 from ringsight.perception.parity import Precision
-from ringsight.views.planner import ViewName
+from ringsight.views.camera_setup import CameraSetup
+from ringsight.views.planner import ViewChoice, ViewName
+from ringsight.views.tiles import Tile
 from ringsight.wire.access import Access
 from ringsight.wire.framing import DEFAULT_ENDPOINT
+
+_log = logging.getLogger(__name__)
 
 
 def _parse_size(text: object) -> object:
@@ -234,3 +244,58 @@ def _explain(error: ValidationError) -> str:
     first = error.errors()[0]
     where = ".".join(map(str, first["loc"]))
     return f"{where}: ".removeprefix(": ") + first["msg"].removeprefix("Value error, ")
+
+
+def build_setup(
+    config: CameraConfig, *, has_attitude: bool = False, lens: Lens | None = None
+) -> CameraSetup:
+    """`lens` serves a config that names no file."""
+    if config.lens:
+        lens = load_lens(config.lens, camera=config.lens_camera, model=config.lens_model)
+    if config.field_deg and not lens:
+        raise ConfigError("field_deg needs a lens; give a lens file, or use a mask")
+    views: ViewChoice = config.views
+    if config.tiles and config.views not in ("auto", "tiles"):
+        _log.warning("the config's tiles are not used, as views is %s", config.views)
+    elif config.tiles:
+        views = [
+            Tile.aimed(Mount(tile.yaw_deg, tile.pitch_deg, tile.roll_deg), tile.fov_deg)
+            for tile in config.tiles
+        ]
+    return CameraSetup(
+        lens=lens,
+        mount=Mount(**dict(config.mount), mirrored=config.mirrored),
+        views=views,
+        field_deg=config.field_deg,
+        mask=read_image(config.mask, cv2.IMREAD_GRAYSCALE) if config.mask else None,
+        level_rad=math.radians(config.level_deg) if has_attitude and lens else 0.0,
+        lens_name=f"lens file {config.lens}",
+    )
+
+
+def lens_hash(config: CameraConfig) -> str:
+    return sha256_of(config.lens) if config.lens else ""
+
+
+def build_source(name: str, config: CameraConfig, setup: CameraSetup) -> Source:
+    if not config.source:
+        raise ConfigError(f'camera {name} has no source; add one such as source = "/dev/video0"')
+    source = Source(
+        text=config.source,
+        size_px=config.size,
+        fps=config.fps,
+        format=config.format,
+        calibrated_px=setup.lens.size_px if setup.lens else None,
+        trust_stamps=config.timestamps == "source",
+        rtsp_transport=config.rtsp_transport,
+        delay_s=config.delay_s,
+        stall_s=config.stall_s,
+        detect_frozen=config.detect_frozen,
+    )
+    mode_keys = {Kind.V4L2: (), Kind.CSI: ("format",)}.get(source.kind, ("size", "fps", "format"))
+    for key in mode_keys:
+        if getattr(config, key):
+            raise ConfigError(
+                f"camera {name}: a {source.kind.value} source has no {key}; remove it"
+            )
+    return source

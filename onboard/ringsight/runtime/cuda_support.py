@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ringsight.compute.engine import Array, address_of, allocate, load_cupy
+from ringsight.runtime.engine import Array, address_of, allocate, load_cupy
 
 THREADS = 256
 _C_TYPES = {"float32": "float", "float16": "Half"}
@@ -18,7 +18,7 @@ def kernel_source(package: str, name: str, **definitions: int | np.dtype[Any]) -
         f"#define {key} {value if isinstance(value, int) else _C_TYPES[value.name]}"
         for key, value in definitions.items()
     ]
-    reals = (files("ringsight.compute") / "reals.cuh").read_text()
+    reals = (files("ringsight.runtime") / "reals.cuh").read_text()
     return "\n".join([*lines, reals, (files(package) / name).read_text()])
 
 

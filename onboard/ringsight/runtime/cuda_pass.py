@@ -5,11 +5,11 @@ from collections.abc import Callable
 from typing import Any
 
 from ringsight.capture.frame import Frame
-from ringsight.compute.cuda_sampler import CudaSampler
-from ringsight.compute.cuda_support import capture
-from ringsight.compute.engine import Engine
-from ringsight.compute.mesh_sampler import Table
 from ringsight.errors import BackendError
+from ringsight.runtime.cuda_sampler import CudaSampler
+from ringsight.runtime.cuda_support import capture
+from ringsight.runtime.engine import Engine
+from ringsight.runtime.mesh_sampler import Table
 from ringsight.stopwatch import Stopwatch
 
 _log = logging.getLogger(__name__)

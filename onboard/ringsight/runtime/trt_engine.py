@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from ringsight.arrays import Size
-from ringsight.compute.engine import Array, Device, address_of, allocate, new_stream
 from ringsight.errors import BackendError, ModelError, first_line
+from ringsight.runtime.engine import Array, Device, address_of, allocate, new_stream
 
 
 def load_tensorrt() -> ModuleType:

@@ -6,10 +6,10 @@ import time
 from collections.abc import Callable
 
 from ringsight.errors import ConfigError, ServiceError
-from ringsight.flight.health import ChangeLog
-from ringsight.flight.notify import notify
-from ringsight.flight.service import Service
-from ringsight.flight.task import Fault
+from ringsight.service.health import ChangeLog
+from ringsight.service.notify import notify
+from ringsight.service.service import Service
+from ringsight.service.task import Fault
 from ringsight.wire import ringsight_pb2 as pb
 from ringsight.wire.framing import HEALTH_TOPIC, INFO_TOPIC
 from ringsight.wire.results import status_name
@@ -34,7 +34,7 @@ class Supervisor:
         """Returns only by raising."""
         service, due_s = self._service, time.monotonic()
         for tick in itertools.count():
-            self._require_hope()
+            self._raise_if_unrecoverable()
             if tick % _STATUS_TICKS == 0:
                 self._announce()
             if tick % _HEALTH_TICKS == 0:
@@ -44,7 +44,7 @@ class Supervisor:
             due_s = max(due_s + _TICK_S, time.monotonic())
             time.sleep(max(0, due_s - time.monotonic()))
 
-    def _require_hope(self) -> None:
+    def _raise_if_unrecoverable(self) -> None:
         service = self._service
         if service.crash:
             raise service.crash
@@ -71,7 +71,7 @@ class Supervisor:
         states = (f"{one.name} {status_name(one.status)}" for one in health.cameras)
         lines = [f"STATUS={', '.join(states)}"]
         if not self._is_ready and not service.is_starting:
-            self._require_hope()
+            self._raise_if_unrecoverable()
             self._is_ready = True
             lines.append("READY=1")
             _log.info("ready, publishing on %s", service.publisher.endpoint)

@@ -3,8 +3,8 @@
 import time
 from typing import TYPE_CHECKING
 
+from ringsight.config import TelemetryConfig
 from ringsight.errors import ConfigError
-from ringsight.service.config import TelemetryConfig
 from ringsight.wire import ringsight_pb2 as pb
 
 if TYPE_CHECKING:

@@ -13,9 +13,9 @@ import numpy as np
 import onnx
 
 from ringsight.arrays import Size
-from ringsight.compute.engine import Device
-from ringsight.compute.graph_edits import Nodes, is_quantized, set_nodes
 from ringsight.errors import ModelError, first_line
+from ringsight.runtime.engine import Device
+from ringsight.runtime.graph_edits import Nodes, is_quantized, set_nodes
 
 _LOADING = threading.Lock()
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 
 from ringsight.capture.live import Numbered
-from ringsight.flight.task import Task
+from ringsight.service.task import Task
 from ringsight.wire.results import ResultMessage
 
 _IDLE_S = 0.05

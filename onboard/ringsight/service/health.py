@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Sequence
 
-from ringsight.flight.task import Task
+from ringsight.service.task import Task
 from ringsight.wire import ringsight_pb2 as pb
 from ringsight.wire.results import status_name
 

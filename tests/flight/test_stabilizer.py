@@ -6,20 +6,19 @@ import pytest
 from pymavlink.quaternion import QuaternionBase
 
 from ringsight.capture.frame import Frame, PixelFormat
-from ringsight.compute.cpu_sampler import unfold_once
-from ringsight.compute.mesh_sampler import MeshSampler
+from ringsight.config import CameraConfig, DetectorConfig, SegmenterConfig, build_setup
 from ringsight.geometry.mounts import Mount
 from ringsight.geometry.radial import Equidistant, Ring
 from ringsight.geometry.rotations import levelling
-from ringsight.service.assembly import build_rig
-from ringsight.service.config import CameraConfig, DetectorConfig, SegmenterConfig
+from ringsight.runtime.cpu_sampler import unfold_once
+from ringsight.runtime.mesh_sampler import MeshSampler
 from ringsight.service.detecting import Detecting
 from ringsight.service.labelling import Labelling
 from ringsight.telemetry.pose import Pose
 from ringsight.views.camera import Camera
 from ringsight.views.coverage import Coverage
-from ringsight.views.gimbal import Gimbal, tilt_for
 from ringsight.views.planner import Planner
+from ringsight.views.stabilizer import Stabilizer, tilt_for
 from ringsight.views.table import UNSEEN, build_table
 from ringsight.wire.lines import result_of
 from tests.support.color_model import BLUE, RED
@@ -47,23 +46,23 @@ def test_the_mesh_is_the_exact_table_at_any_tilt():
     usable[:, 560:600] = False
     camera = Camera((800, 600), lens, Mount(pitch_deg=-90), tuple(np.radians([35, 115])), usable)
     layout = Planner(camera, "auto", np.radians(35)).layout((1024, 320))
-    gimbal, random = Gimbal(layout, build_table(layout)), np.random.default_rng(0)
+    stabilizer, random = Stabilizer(layout, build_table(layout)), np.random.default_rng(0)
     smooth = cv2.resize(random.integers(0, 255, (15, 20, 3), np.uint8), (800, 600))
     yuv = cv2.split(cv2.cvtColor(smooth, cv2.COLOR_BGR2YUV))
     planes = (yuv[0][..., None], cv2.merge(yuv[1:])[::2, ::2].copy())
     for angles in random.uniform(-35, 35, (4, 3)):
-        gimbal.aim(levelling(Held(*angles).ned_from_body, 1))
-        exact = build_table(gimbal.layout)
-        unseen = gimbal.unseen() > 0
-        for patch in gimbal.patches:
+        stabilizer.aim(levelling(Held(*angles).ned_from_body, 1))
+        exact = build_table(stabilizer.layout)
+        unseen = stabilizer.unseen() > 0
+        for patch in stabilizer.patches:
             here = patch.rect.slices
             seen = exact.levels[here] != UNSEEN
             assert np.mean(seen == unseen[here]) < 0.005
-            errors = np.abs(patch.spread(gimbal.positions) - exact.positions[here])[seen]
+            errors = np.abs(patch.spread(stabilizer.positions) - exact.positions[here])[seen]
             assert errors.max(initial=0) < 0.5
         for frame in (Frame((smooth,)), Frame(planes, PixelFormat.NV12)):
             difference = cv2.absdiff(
-                MeshSampler(gimbal).unfold(frame), unfold_once(frame, gimbal.layout)
+                MeshSampler(stabilizer).unfold(frame), unfold_once(frame, stabilizer.layout)
             )
             assert np.percentile(difference, 99) <= 3
 
@@ -91,7 +90,7 @@ def test_a_pole_stays_upright_and_nothing_is_lost_in_a_bank(
         at_the_rim = bearing(-90, 3) if mount == "down" else bearing(-92, 0)
         frame = Frame((fisheye([*pole, (at_the_rim, 4, BLUE)], mount),), captured_ns=step * 10**8)
         pipeline = pipeline or Detecting(config, held).start(
-            build_rig(camera, has_attitude=True), frame
+            build_setup(camera, has_attitude=True), frame
         )
         seen = result_of(pipeline.analyse("a", step, frame))
         found = {one.label: one for one in seen.detections}
@@ -109,11 +108,11 @@ def test_a_levelled_label_map_answers_in_the_body_frame(tmp_path, lens_file):
     held = Held(25, -10, 70)
     ball = bearing(120, -25) @ held.ned_from_body
     frame = Frame((fisheye([(ball, 8, RED)], lit_deg=(30, 100)),))
-    rig = build_rig(
+    setup = build_setup(
         CameraConfig(lens=lens_file, mount="down", field_deg=(30, 100)), has_attitude=True
     )
     config = SegmenterConfig(model=write_color_segmenter(tmp_path / "s.onnx"))
-    ground = result_of(Labelling(config, held).start(rig, frame).analyse("a", 0, frame))
+    ground = result_of(Labelling(config, held).start(setup, frame).analyse("a", 0, frame))
     azimuth, elevation = np.degrees([np.arctan2(ball[1], ball[0]), -np.arcsin(ball[2])])
     assert ground.label_toward(ball) == ground.label_at(azimuth, elevation) == "red"
     assert ground.label_at(azimuth + 15, elevation) == "grey"
@@ -135,7 +134,7 @@ def test_no_lens_loses_what_is_below_30_degrees_at_any_attitude(field_deg, mount
     views, field = planner.layout(size_px).views, Coverage(camera).bearings[::97]
     for angles in random.uniform(-1, 1, (40, 3)) * (180, 60, 180):
         ned_from_body = Held(*angles).ned_from_body
-        tilt = tilt_for(ned_from_body, np.radians(35) * planner.has_gimbal)
+        tilt = tilt_for(ned_from_body, np.radians(35) * planner.is_stabilized)
         needed = field[field @ ned_from_body[2] > -0.45] @ tilt.T
         shown = [v.rect.contains(points) for v in views for points in v.points_showing(needed)]
         assert np.any(shown, axis=0).sum() >= 0.99 * len(needed)
@@ -147,7 +146,7 @@ def test_what_comes_out_from_behind_the_airframe_is_not_approaching(
     cv2.imwrite(
         str(tmp_path / "mask.png"), np.pad(np.full((600, 300), 255, np.uint8), [(0, 0), (300, 0)])
     )
-    rig = build_rig(
+    setup = build_setup(
         CameraConfig(lens=lens_file, mount="down", field_deg=(0, 100), mask=tmp_path / "mask.png")
     )
     pipeline, found = None, []
@@ -155,7 +154,7 @@ def test_what_comes_out_from_behind_the_airframe_is_not_approaching(
         frame = Frame((fisheye([(bearing(-4 + step / 2, -25), 8, RED)]),), captured_ns=step * 10**8)
         pipeline = pipeline or Detecting(
             DetectorConfig(model=color_model, input_size="512x256")
-        ).start(rig, frame)
+        ).start(setup, frame)
         found += pipeline.analyse("a", step, frame).detections
     assert len(found) > 15
     assert not any(one.HasField("time_to_contact_s") for one in found)

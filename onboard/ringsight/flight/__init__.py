@@ -1,1 +1,0 @@
-"""The live service: cameras, workers, health, and its life under a service manager."""

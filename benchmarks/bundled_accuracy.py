@@ -15,7 +15,8 @@ from ringsight.capture.frame import Frame
 from ringsight.capture.video import VideoFile
 from ringsight.config import build_setup, load_config
 from ringsight.drawing.segment_overlay import Tinter
-from ringsight.service.analyses import load_analyses
+from ringsight.outputs.messages import to_message
+from ringsight.pipeline.pipeline import load_factories
 from ringsight.wire.lines import result_of
 from ringsight_simulation.classes import MOVERS
 from ringsight_simulation.grading import SMALL_PX, Grades
@@ -51,13 +52,13 @@ def unseen_worlds(count: int, **attitude_deg: float) -> Iterator[tuple[Frame, Tr
 
 
 def measure(frames: Iterable[tuple[Frame, Truth]]) -> Accuracy:
-    setup, analysers = build_setup(CONFIG.cameras[bundled.CAMERA]), []
+    setup, pipelines = build_setup(CONFIG.cameras[bundled.CAMERA]), []
     grades, true, found = Grades(), [], []
     for number, (frame, truth) in enumerate(frames):
-        if not analysers:
-            analysers = [analysis.start(setup, frame) for analysis in load_analyses(CONFIG)]
-            tinter = Tinter.of_camera(analysers[0].layout.camera)
-        seen, labels = (result_of(one.analyse(bundled.CAMERA, number, frame)) for one in analysers)
+        if not pipelines:
+            pipelines = [factory.create(setup, frame) for factory in load_factories(CONFIG)]
+            tinter = Tinter.of_camera(pipelines[0].views.layout.camera)
+        seen, labels = (result_of(to_message(one.process(frame, number))) for one in pipelines)
         grades.add_detections(seen, truth)
         grades.add_labels(tinter.class_ids(labels), truth)
         true += [

@@ -66,11 +66,13 @@ def usual_script(job: SimpleNamespace) -> Contender:
 def ringsight(job: SimpleNamespace) -> Contender:
     from ringsight.capture.footage import open_footage
     from ringsight.config import CameraConfig, DetectorConfig, build_setup
-    from ringsight.service.detecting import Detecting
+    from ringsight.outputs.zmq import ZmqSink
+    from ringsight.pipeline.pipeline import Pipeline, PipelineFactory
     from ringsight.wire.publisher import Publisher
+    from ringsight.world.world import World
 
     footage = open_footage(Path(job.video))
-    setup = build_setup(CameraConfig(lens=job.lens, mount="down"))
+    setup, world = build_setup(CameraConfig(lens=job.lens, mount="down")), World(tracks=job.track)
     config = DetectorConfig(
         model=job.model,
         input_size=job.size,
@@ -79,35 +81,28 @@ def ringsight(job: SimpleNamespace) -> Contender:
         precision=job.precision,
     )
     if job.gpu:
-        pipeline = _in_torch(setup, config)
+        pipeline = Pipeline(*_in_torch(config), setup, "a", world=world)
     else:
-        pipeline = Detecting(config).start(setup, next(iter(footage)))
-    publisher = Publisher(ENDPOINT, replay=True)
+        pipeline = PipelineFactory(config, world=world).create(setup, next(iter(footage)), "a")
+    sink = ZmqSink(Publisher(ENDPOINT, replay=True))
 
     def step(index: int, frame: Any) -> int:
-        message = pipeline.analyse("a", index, frame)
-        publisher.send("detections/a", message)
-        return len(message.detections)
+        result = pipeline.process(frame, index)
+        sink.send(result)
+        return len(result.detections)
 
     return iter(footage), step
 
 
-def _in_torch(setup: Any, config: Any) -> Any:
-    from ringsight.perception.checkpoints import load_model
-    from ringsight.perception.detector import Detector
-    from ringsight.service.detecting import DetectingPipeline
-    from ringsight.telemetry.pose import NO_POSES
-    from ringsight.world.world import World
-    from ringsight_export.checkpoint import load_checkpoint
-    from ringsight_export.torch_engine import TorchEngine
+def _in_torch(config: Any) -> tuple[Any, Any]:
+    from dataclasses import replace
 
+    from ringsight_export.checkpoint import open_checkpoint
+
+    network = replace(config.load_network(), size_px=config.input_size)
     with TemporaryDirectory() as scratch:
-        checkpoint = load_checkpoint(config.model, Path(scratch))
-    engine = TorchEngine(checkpoint, config.input_size, "cuda", half=True)
-    detector = Detector(load_model(config.model), engine, config.filters)
-    return DetectingPipeline(
-        setup, detector, World(tracks=config.track, ground_m=0, height_sigma_m=1), NO_POSES
-    )
+        checkpoint = open_checkpoint(config.model, Path(scratch))
+    return network, checkpoint.open_engine(network, "cuda", half=True)
 
 
 def peak_mb(process: int | str = "self") -> float:

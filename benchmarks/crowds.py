@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from ringsight.capture.frame import Frame
-from ringsight.service.messages import detection_list
+from ringsight.outputs.messages import to_message
 from tests.support.color_model import RED, write_color_model
 from tests.support.scenes import KALIBR, Eyes, fisheye
 
@@ -28,15 +28,16 @@ def main() -> None:
         lens = Path(scratch, "lens.yaml")
         lens.write_text(KALIBR)
         model = write_color_model(Path(scratch, "colors.onnx"))
-        eyes = Eyes(model, lens=lens, mount="down", detector={"input_size": "1600x256"})
+        eyes = Eyes(
+            model, lens=lens, mount="down", detector={"input_size": "1600x256", "track": False}
+        )
         eyes(crowd(1))
-        detector = eyes.pipeline.detector
         for count in (1, 50, 300):
             frame, times_s = Frame((crowd(count),)), []
             for _ in range(30):
                 started = time.perf_counter()
-                result = eyes.pipeline.perceive(frame)
-                sent = detection_list("a", 0, frame, result, detector.labels).SerializeToString()
+                result = eyes.pipeline.process(frame)
+                sent = to_message(result).SerializeToString()
                 network_s = eyes.pipeline.watch.laps_ns["network"] / 1e9
                 times_s.append(time.perf_counter() - started - network_s)
             figures = f"{1e3 * np.median(times_s):.1f} | {len(sent) / 1e3:.1f}"

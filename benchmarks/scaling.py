@@ -16,9 +16,9 @@ from benchmarks.running import timed
 from ringsight import Client
 from ringsight.capture.footage import open_footage
 from ringsight.config import CameraConfig, DetectorConfig, build_setup
-from ringsight.perception.checkpoints import exported
-from ringsight.service.detecting import Detecting
+from ringsight.runtime.model import cached_export
 from tests.support.processes import command, free_endpoint
+from tests.support.scenes import pipeline_for
 
 RING = CLIPS["street_ring"]
 RATE_HZ, SECONDS = 5, 6
@@ -52,7 +52,7 @@ def service_cost(cameras: int, model: Path, video: Path, lens: Path, scratch: Pa
 def main() -> None:
     data = data_folder()
     model, video, lens = (
-        exported(data / WEIGHTS),
+        cached_export(data / WEIGHTS),
         data / f"clips/{RING.name}.mp4",
         data / "clips" / RING.lens,
     )
@@ -70,12 +70,12 @@ def main() -> None:
             enlarged = (cv2.resize(picture, None, fx=scale, fy=scale) for picture in pictures[:30])
             frames = list(open_footage(write_clip(scratch / "sized.mp4", enlarged)))
             setup = build_setup(CameraConfig(lens=lens, mount="down"))
-            pipeline = Detecting(DetectorConfig(model=model, input_size=RING.size)).start(
-                setup, frames[0]
+            pipeline = pipeline_for(
+                DetectorConfig(model=model, input_size=RING.size), setup, frames[0]
             )
             laps = []
             for number, frame in enumerate(frames):
-                pipeline.analyse("a", number, frame)
+                pipeline.process(frame, number)
                 laps.append(
                     (sum(pipeline.watch.laps_ns.values()), pipeline.watch.laps_ns["unfold"])
                 )

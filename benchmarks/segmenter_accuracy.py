@@ -8,6 +8,7 @@ import csv
 import json
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import cv2
@@ -16,11 +17,10 @@ import numpy as np
 from benchmarks.data import data_folder
 from ringsight.capture.frame import Frame
 from ringsight.capture.images import images_in, read_image
-from ringsight.perception.segmenter import Segmenter
-from ringsight.service import segmenting
-from ringsight.stopwatch import Stopwatch
-from ringsight.views.camera import Camera
-from ringsight.views.label_planner import LabelPlanner, SegmenterInput
+from ringsight.networks.families import load_network
+from ringsight.pipeline.pipeline import Pipeline
+from ringsight.runtime.backends import open_engine
+from ringsight.views.camera_setup import CameraSetup
 
 # The colours that the masks really have; those in the set's classes.json are others.
 DUBAI_CLASSES = """\
@@ -59,17 +59,14 @@ def train_and_score(checkpoint: Path, data: Path, scored: Path, *options: object
 
 
 def roll_panoramas(model_path: Path) -> None:
-    model, camera = segmenting.load_segmenter(model_path), Camera(PANORAMA_PX)
+    model = replace(load_network(model_path), size_px=PANORAMA_PX, domain="panoramas")
     for wraps in (True, False):
-        layout = LabelPlanner(camera, domain="panoramas").layout(SegmenterInput(PANORAMA_PX, wraps))
-        segmenter = Segmenter(model, segmenting.open_segmenter_engine(model, layout))
-        segmenter.look_through(layout)
+        network = replace(model, wraps=wraps)
+        pipeline = Pipeline(network, open_engine(network), CameraSetup())
         for path in images_in(data_folder() / "frames/panoramas"):
             picture = cv2.resize(read_image(path), PANORAMA_PX, interpolation=cv2.INTER_AREA)
             plain, rolled = (
-                np.roll(
-                    segmenter.segment(Frame((np.roll(picture, by, 1),)), Stopwatch()).cells, -by, 1
-                )
+                np.roll(pipeline.process(Frame((np.roll(picture, by, 1),))).found.cells, -by, 1)
                 for by in (0, PANORAMA_PX[0] // 2)
             )
             edges = "joined" if wraps else "apart"

@@ -16,10 +16,9 @@ import torch
 from benchmarks.data import CLIPS, data_folder
 from ringsight.capture.footage import open_footage
 from ringsight.capture.frame import Frame
-from ringsight.config import CameraConfig, build_setup
-from ringsight.perception.segmenter import Segmenter
-from ringsight.service import segmenting
-from ringsight.stopwatch import Stopwatch
+from ringsight.config import CameraConfig, SegmenterConfig, build_setup
+from ringsight.outputs.messages import to_message
+from ringsight.pipeline.pipeline import Pipeline, PipelineFactory
 from ringsight.views.table import FILL_LEVEL, UNSEEN
 from ringsight.wire import ringsight_pb2 as pb
 from ringsight.wire.label_map import NOT_SEEN, pack_cells, unpack_cells
@@ -29,26 +28,18 @@ SIZE_PX = (2048, 512)
 Contender = Callable[[Frame], bytes]
 
 
-def flight_segmenter(model_path: Path, first: Frame, precision: str = "fp32") -> Segmenter:
+def flight_segmenter(model_path: Path, first: Frame, precision: str = "fp32") -> Pipeline:
     clip = CLIPS["street_ring"]
     lens = data_folder() / "clips" / clip.lens
     setup = build_setup(CameraConfig(lens=lens, mount="down", field_deg=clip.field_deg))
-    camera, model = setup.planner_for(first).camera, segmenting.load_segmenter(model_path)
-    wanted = segmenting.choose_input(model, camera, size_px=SIZE_PX)
-    layout = segmenting.lay_out_views(model, camera, wanted)
-    segmenter = Segmenter(model, segmenting.open_segmenter_engine(model, layout, "cpu", precision))
-    segmenter.look_through(layout)
-    return segmenter
+    config = SegmenterConfig(
+        model=model_path, input_size=SIZE_PX, backend="cpu", precision=precision
+    )
+    return PipelineFactory(config).create(setup, first)
 
 
-def ringsight(segmenter: Segmenter, watch: Stopwatch) -> Contender:
-    def run(frame: Frame) -> bytes:
-        watch.start()
-        message = pb.LabelMap()
-        segmenting.fill_label_map(message, segmenter.segment(frame, watch), segmenter.labels)
-        return message.SerializeToString()
-
-    return run
+def ringsight(pipeline: Pipeline) -> Contender:
+    return lambda frame: to_message(pipeline.process(frame)).SerializeToString()
 
 
 def usual_script(checkpoint: Path, positions: np.ndarray, wraps: bool) -> Contender:
@@ -74,18 +65,18 @@ def main() -> None:
     options = parser.parse_args()
     footage = open_footage(data_folder() / "clips/street_ring.mp4")
     frames = [Frame((frame.to_bgr(),)) for frame in islice(footage, options.frames + 2)]
-    segmenter, watch = flight_segmenter(options.checkpoint, frames[0]), Stopwatch()
-    table = segmenter.table
+    segmenter = flight_segmenter(options.checkpoint, frames[0])
+    table = segmenter.views.table
     positions = np.where(table.levels[..., None] == UNSEEN, np.float32(-8), table.positions)
     contenders = {
-        "Ringsight": ringsight(segmenter, watch),
+        "Ringsight": ringsight(segmenter),
         "Script, edges joined": usual_script(options.checkpoint, positions, wraps=True),
         "Script, edges apart": usual_script(options.checkpoint, positions, wraps=False),
     }
     for name, model in (("BF16", options.checkpoint), ("INT8", options.int8)):
         if model:
             faster = flight_segmenter(model, frames[0], "bf16")
-            contenders[f"Ringsight, {name}"] = ringsight(faster, Stopwatch())
+            contenders[f"Ringsight, {name}"] = ringsight(faster)
     times_ms, messages = {name: [] for name in contenders}, {}
     for frame in frames:
         for name, contender in contenders.items():
@@ -105,7 +96,10 @@ def main() -> None:
         same = np.mean((cells[name] == cells["Ringsight"])[cells["Ringsight"] != NOT_SEEN])
         ratio = ms / medians["Ringsight"]
         print(f"| {name} | {ms:.0f} | {ratio:.2f} | {same:.1%} | {len(messages[name]) / 1e3:.1f} |")
-    print("\nRingsight's last frame, in ms:", {k: round(v / 1e6) for k, v in watch.laps_ns.items()})
+    print(
+        "\nRingsight's last frame, in ms:",
+        {k: round(v / 1e6) for k, v in segmenter.watch.laps_ns.items()},
+    )
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ from benchmarks.data import CLIPS, WEIGHTS, Clip, data_folder
 from benchmarks.fresh_clips import fresh_clips
 from ringsight import load_lens
 from ringsight.geometry.lens import rays_at
-from ringsight.perception.checkpoints import exported
+from ringsight.runtime.model import cached_export
 from ringsight_export.checkpoint import load_checkpoint
 
 
@@ -45,7 +45,7 @@ def job_for(video: Path, clip: Clip, scratch: Path, gpu: bool) -> dict:
         Path(
             load_checkpoint(weights, scratch).export(format="openvino", imgsz=clip.size[::-1])
         ).rename(peer)
-    return job | {"model": exported(weights), "peer_model": peer}
+    return job | {"model": cached_export(weights), "peer_model": peer}
 
 
 def main() -> None:

@@ -14,12 +14,12 @@ from ringsight.capture.frame import Frame, PixelFormat
 from ringsight.config import CameraConfig, DetectorConfig, build_setup
 from ringsight.geometry.lens import normalized
 from ringsight.geometry.rotations import quaternion_of
-from ringsight.service.detecting import Detecting
-from ringsight.telemetry.pose import NO_POSES, Pose
+from ringsight.outputs.messages import to_message
+from ringsight.telemetry.pose import Pose
 from ringsight.world.sightings import Sightings
 from ringsight.world.tracker import Tracker
 from tests.support.color_model import write_color_model
-from tests.support.scenes import KALIBR
+from tests.support.scenes import KALIBR, pipeline_for
 
 FRAMES, CHURN_FRAMES = 300, 100_000
 
@@ -37,18 +37,20 @@ def cost(folder: Path) -> None:
     packed = cv2.cvtColor(crowd(50), cv2.COLOR_BGR2YUV_I420)
     frame = Frame((packed[:600, :, None], *packed[600:].reshape(2, 300, 300, 1)), PixelFormat.I420)
     pipelines = {
-        "plain": Detecting(config.model_copy(update={"track": False}), NO_POSES).start(
-            build_setup(camera), frame
+        "plain": pipeline_for(
+            config.model_copy(update={"track": False}), build_setup(camera), frame
         ),
-        "in the world": Detecting(config, Rocking()).start(
-            build_setup(camera, has_attitude=True), frame
+        "in the world": pipeline_for(
+            config, build_setup(camera, has_attitude=True), frame, Rocking()
         ),
     }
     times_ms: dict[str, list[float]] = {name: [] for name in pipelines}
     counts = {}
     for index, (name, pipeline) in itertools.product(range(FRAMES), pipelines.items()):
         began_ns = time.monotonic_ns()
-        message = pipeline.analyse("a", index, replace(frame, captured_ns=index * 40_000_000))
+        message = to_message(
+            pipeline.process(replace(frame, captured_ns=index * 40_000_000), index)
+        )
         message.SerializeToString()
         times_ms[name].append(
             (time.monotonic_ns() - began_ns - pipeline.watch.laps_ns["network"]) / 1e6

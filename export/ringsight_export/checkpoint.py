@@ -1,4 +1,4 @@
-"""Ultralytics checkpoints: fetched, loaded, exported, and run as an engine."""
+"""Checkpoints: fetching and loading them, exporting them to ONNX, and running them in torch."""
 
 import logging
 import os
@@ -6,16 +6,19 @@ import shutil
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, Protocol
 
 import onnx
 
 from ringsight.arrays import Size
 from ringsight.errors import ModelError, first_line
 from ringsight.files import cache_folder, require_file
-from ringsight.perception.model_file import FORMAT_KEY, FORMAT_VERSION
+from ringsight.networks.network import Network
+from ringsight.runtime.engine import Device, Engine
+from ringsight.runtime.model import FORMAT_KEY, FORMAT_VERSION, is_segmenter_checkpoint
 
 OPSET = 17  # TensorRT 10.3 reads up to 20
 _PUBLIC_METADATA = ("task", "names", "imgsz", "stride", "end2end", "author", "license", "version")
@@ -45,7 +48,7 @@ def load_ultralytics() -> ModuleType:
 
 
 def find_checkpoint(path: Path) -> Path:
-    """The file itself or, for an official name that is not here, its download in the cache."""
+    """Returns the file itself or, for an official name that is not here, a cached download."""
     if path.exists() or path.parent != Path():
         require_file(path, "checkpoint", ModelError)
         return path
@@ -70,7 +73,7 @@ def sample_images() -> Path:
 
 
 def load_checkpoint(path: Path, scratch: Path) -> Any:
-    """From a copy: Ultralytics rewrites odd file names, and exports next to its input."""
+    """Loads an Ultralytics model from a copy, as it rewrites odd names and exports beside them."""
     copy = shutil.copyfile(path, scratch / "checkpoint.pt")
     ultralytics = load_ultralytics()
     try:
@@ -83,13 +86,45 @@ def load_checkpoint(path: Path, scratch: Path) -> Any:
     return checkpoint
 
 
-def to_onnx(checkpoint: Any, size_px: Size | None) -> onnx.ModelProto:
-    """Without a size, the graph takes any multiple of the stride."""
-    size = {"imgsz": size_px[::-1]} if size_px else {"dynamic": True}
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        graph = onnx.load(checkpoint.export(format="onnx", opset=OPSET, device="cpu", **size))
-    # The rest names the training machine's folders, and the time of day.
-    metadata = {p.key: p.value for p in graph.metadata_props if p.key in _PUBLIC_METADATA}
-    onnx.helper.set_model_props(graph, metadata | {FORMAT_KEY: str(FORMAT_VERSION)})
-    return graph
+class Checkpoint(Protocol):
+    """A network in torch."""
+
+    def to_onnx(self, size_px: Size | None) -> onnx.ModelProto:
+        """Exports it. Without a size, the graph takes any multiple of the stride."""
+
+    def open_engine(self, form: Network, device: Device = "cpu", half: bool = False) -> Engine:
+        """Runs it in torch, with the input and the outputs of that form of its export."""
+
+
+def open_checkpoint(source: Path, scratch: Path) -> Checkpoint:
+    """Loads a checkpoint of any kind. `scratch` is a folder that lasts as long as it is used."""
+    path = find_checkpoint(source)
+    if not is_segmenter_checkpoint(path):
+        return UltralyticsCheckpoint(load_checkpoint(path, scratch))
+    with needs_export_extra():
+        from ringsight_export.segmenter import AerialPassCheckpoint
+
+        return AerialPassCheckpoint(path)
+
+
+class UltralyticsCheckpoint:
+    def __init__(self, model: Any) -> None:
+        self._model = model
+
+    def to_onnx(self, size_px: Size | None) -> onnx.ModelProto:
+        size = {"imgsz": size_px[::-1]} if size_px else {"dynamic": True}
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            graph = onnx.load(self._model.export(format="onnx", opset=OPSET, device="cpu", **size))
+        # The rest names the training machine's folders, and the time of day.
+        metadata = {p.key: p.value for p in graph.metadata_props if p.key in _PUBLIC_METADATA}
+        onnx.helper.set_model_props(graph, metadata | {FORMAT_KEY: str(FORMAT_VERSION)})
+        return graph
+
+    def open_engine(self, form: Network, device: Device = "cpu", half: bool = False) -> Engine:
+        from ringsight_export.torch_engine import TorchEngine
+
+        module = deepcopy(self._model.model).float().eval()
+        module.end2end = False  # as it is exported
+        module = module.fuse(verbose=False)
+        return TorchEngine(module, lambda images: module(images)[0], form.size_px, device, half)

@@ -1,6 +1,5 @@
-"""The chain checkpoint -> ONNX -> FP16 or INT8 -> engine. Nothing is written unless all holds."""
+"""Exports a model: checkpoint, ONNX, FP16 or INT8, engine. Each step is checked."""
 
-from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,39 +14,22 @@ from ringsight.capture.footage import open_footage
 from ringsight.capture.frame import Frame
 from ringsight.errors import ConfigError, ModelError, OutputError
 from ringsight.files import check_outputs, written_whole
-from ringsight.perception.backends import build_checked
-from ringsight.perception.checkpoints import is_segmenter_checkpoint
-from ringsight.perception.model import Model, read_model
-from ringsight.perception.model_file import SEGMENTER_TASK, check_input_size, describe, join_engine
-from ringsight.perception.parity import (
-    AnyModel,
-    Precision,
-    outputs_for,
-    require_agreement,
-    synthetic_picture,
-    whole_graph,
-)
-from ringsight.perception.segmenter_model import read_segmenter
+from ringsight.networks.families import network_for
+from ringsight.networks.network import Network
+from ringsight.runtime.backends import build_tensorrt
 from ringsight.runtime.cpu_sampler import unfold_once
 from ringsight.runtime.engine import Engine
 from ringsight.runtime.graph_edits import is_quantized
 from ringsight.runtime.half_precision import is_half, to_half
-from ringsight.runtime.trt_build import target_name
+from ringsight.runtime.model import check_input_size, join_engine, read_model_file
+from ringsight.runtime.parity import Precision, check_parity, reference_engine
+from ringsight.runtime.tensorrt_engine import target_name
 from ringsight.views.camera import Camera
-from ringsight.views.label_planner import in_strides
-from ringsight.views.layout import Layout
-from ringsight.views.planner import Planner
-from ringsight_export.checkpoint import (
-    find_checkpoint,
-    load_checkpoint,
-    needs_export_extra,
-    sample_images,
-    to_onnx,
-)
+from ringsight.views.planner import Planner, round_up_to_stride
+from ringsight_export.checkpoint import needs_export_extra, open_checkpoint, sample_images
 from ringsight_export.int8 import Calibration, to_int8
 
-_MOST_IMAGES = 8
-_Reference = Callable[[AnyModel, Size], Engine]  # the checkpoint, set up as that form of its export
+_MAX_IMAGES = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,7 +53,7 @@ class ExportJob:
 
 
 def export(job: ExportJob) -> list[str]:
-    """Returns a report, a line a step."""
+    """Writes nothing unless every check holds. Returns a report with a line for each step."""
     _check(job)
     with TemporaryDirectory() as scratch:
         chain = _Chain(job, Path(scratch))
@@ -79,8 +61,8 @@ def export(job: ExportJob) -> list[str]:
             chain.quantize(job.int8)
         contents = {}
         if job.onnx_output:
-            final = chain.halved() if job.precision == "fp16" else chain.model
-            contents[job.onnx_output] = final.path.read_bytes()
+            final = chain.in_half_precision() if job.precision == "fp16" else chain.network
+            contents[job.onnx_output] = final.file.path.read_bytes()
         if job.engine_output:
             contents[job.engine_output] = chain.engine_file()
     with ExitStack() as stack:
@@ -100,134 +82,100 @@ def _check(job: ExportJob) -> None:
             "only an engine is tied to panoramas; leave out --panorama, or add --engine"
         )
     if job.size_px:
-        check_input_size(job.size_px, stride=32)
+        check_input_size(job.size_px)
     if job.engine_output:
         target_name()  # fails now, rather than after the export, if there is no TensorRT
 
 
 class _Chain:
+    """Holds the network as far as it has been converted, and a report of the checks so far."""
+
     def __init__(self, job: ExportJob, scratch: Path) -> None:
         self._job, self._scratch = job, scratch
         self.report: list[str] = []
-        self._calibrated: Layout | None = None
+        self._calibrated: Network | None = None  # with the input that INT8 was checked on
         self._frames = _frames_of(job.images) if job.images else []
         if job.source.suffix.lower() == ".onnx":
-            self.model = _read(job.source)
+            self.network = network_for(read_model_file(job.source))
             if job.size_px:
-                self.model.check_size(job.size_px)
+                self.network.file.check_size(job.size_px)
             return
-        path = find_checkpoint(job.source)
-        load = self._load_segmenter if is_segmenter_checkpoint(path) else self._load_detector
-        graph, reference = load(path)
+        checkpoint = open_checkpoint(job.source, scratch)
         self._frames = self._frames or _frames_of(sample_images())
-        self.model = self._saved(graph, "fp32")
-        for form, size_px in self._trials(self.model):
-            self._compare("checkpoint -> ONNX", reference(form, size_px), form, size_px, "fp32")
+        self.network = self._saved(checkpoint.to_onnx(job.size_px), "fp32")
+        for form in self._forms(self.network):
+            self._compare("checkpoint -> ONNX", checkpoint.open_engine(form), form, "fp32")
 
-    def _load_detector(self, path: Path) -> tuple[onnx.ModelProto, _Reference]:
-        checkpoint = load_checkpoint(path, self._scratch)
-        from ringsight_export.torch_engine import TorchEngine
-
-        graph = to_onnx(checkpoint, self._job.size_px)
-        return graph, lambda _, size_px: TorchEngine(checkpoint, size_px, "cpu")
-
-    def _load_segmenter(self, path: Path) -> tuple[onnx.ModelProto, _Reference]:
-        with needs_export_extra():
-            from ringsight_export.segmenter import segmenter_to_onnx
-            from ringsight_training.segmenter import checkpoint as checkpoints
-            from ringsight_training.segmenter.engine import CheckpointEngine
-
-        checkpoint = checkpoints.load_checkpoint(path)
-        graph = segmenter_to_onnx(checkpoint, self._job.size_px)
-        return graph, lambda form, size: CheckpointEngine(checkpoint.network, size, _wraps(form))
-
-    def _saved(self, graph: onnx.ModelProto, precision: str) -> AnyModel:
+    def _saved(self, graph: onnx.ModelProto, precision: str) -> Network:
         path = self._scratch / f"{precision}.onnx"
         onnx.save(graph, path)
-        return replace(_read(path), shown_as=str(self._job.source))
+        return network_for(replace(read_model_file(path), name=str(self._job.source)))
 
-    def _sizes(self) -> Iterator[Size]:
-        """A graph of free size is also tried on a strip, to show that no size is baked in."""
-        model = self.model
-        fixed = self._job.size_px or model.fixed_size
-        yield fixed or in_strides(model.nominal_size)
-        if not fixed:
-            yield 25 * model.stride, 7 * model.stride
+    def _forms(self, network: Network) -> list[Network]:
+        """Returns the ways in which a network may fly, the plainest first.
 
-    def _trials(self, model: AnyModel) -> Iterator[tuple[AnyModel, Size]]:
-        """A segmenter flies in two forms: with its edges apart, and with them joined."""
-        sizes = list(self._sizes())
-        if isinstance(model, Model):
-            return ((model, size_px) for size_px in sizes)
-        return iter([(replace(model, wraps=False), sizes[0]), (model, sizes[-1])])
+        A graph of free size is also tried on a strip, to show that no size is baked in. One that
+        joins a panorama's edges is tried both without and with that.
+        """
+        file = network.file
+        fixed = self._job.size_px or file.fixed_size
+        plain = replace(
+            network, size_px=fixed or round_up_to_stride(file.nominal_size), wraps=False
+        )
+        other = replace(network, size_px=fixed or (25 * file.stride, 7 * file.stride))
+        return [plain] if other == plain else [plain, other]
 
-    def _pictures(self, size_px: Size) -> list[Image]:
+    def _pictures(self, network: Network) -> list[Image]:
         return [
-            unfold_once(frame, Planner(Camera(frame.size_px)).layout(size_px))
+            unfold_once(frame, Planner(Camera(frame.size_px)).layout(network.size_px))
             for frame in self._frames
         ]
 
-    def _compare(
-        self, step: str, source: Engine, result: AnyModel, size_px: Size, precision: Precision
-    ) -> None:
-        pictures = [*self._pictures(size_px), synthetic_picture(size_px)]
-        engine = whole_graph(result, size_px)
-        differences = require_agreement(
-            result, outputs_for(source, pictures), engine, pictures, precision
-        )
-        self._note(step, result, size_px, differences)
+    def _compare(self, step: str, source: Engine, result: Network, precision: Precision) -> None:
+        engine, pictures = reference_engine(result), self._pictures(result)
+        self._note(step, result, check_parity(result, source, engine, pictures, precision))
 
-    def _note(self, step: str, model: AnyModel, size_px: Size, differences: object) -> None:
-        where = f"{size_px[0]}x{size_px[1]}" + ", as a panorama," * _wraps(model)
+    def _note(self, step: str, network: Network, differences: str) -> None:
+        where = "{}x{}".format(*network.size_px)
+        if network.wraps:
+            where += ", as a panorama,"
         self.report.append(f"{step} at {where} differs by: {differences}")
 
-    def quantize(self, how: Calibration) -> None:
-        """The later steps start from the result."""
-        if is_half(graph := onnx.load(self.model.path)) or is_quantized(graph):
+    def quantize(self, calibration: Calibration) -> None:
+        """Converts to INT8. The later steps start from the result."""
+        if is_half(graph := onnx.load(self.network.file.path)) or is_quantized(graph):
             raise ModelError(
                 f"INT8 is made from FP32, which {self._job.source} is not; give its source"
             )
         with needs_export_extra():
-            self.model, self._calibrated, lines = to_int8(
-                self.model, self._job.size_px, how, partial(self._saved, precision="int8")
+            self.network, self._calibrated, lines = to_int8(
+                self.network, self._job.size_px, calibration, partial(self._saved, precision="int8")
             )
         self.report += lines
 
-    def halved(self) -> AnyModel:
-        graph = onnx.load(self.model.path)
+    def in_half_precision(self) -> Network:
+        graph = onnx.load(self.network.file.path)
         if is_half(graph):
-            return self.model
+            return self.network
         half = self._saved(to_half(graph), "fp16")
-        for (full, size_px), (form, _) in zip(
-            self._trials(self.model), self._trials(half), strict=True
-        ):
-            self._compare("FP32 -> FP16", whole_graph(full, size_px), form, size_px, "fp16")
+        for full, form in zip(self._forms(self.network), self._forms(half), strict=True):
+            self._compare("FP32 -> FP16", reference_engine(full), form, "fp16")
         return half
 
     def engine_file(self) -> bytes:
-        model, size_px = self.model, next(self._sizes())
-        if calibrated := self._calibrated:  # what was checked is what flies
-            size_px = calibrated.size_px
-        if not isinstance(model, Model):
-            wraps = calibrated.wraps if calibrated else model.domain == "panoramas"
-            model = replace(model, wraps=self._job.panorama or wraps)
-        plan, _, differences = build_checked(
-            model, size_px, self._job.precision or "fp16", self._pictures(size_px)
-        )
-        self._note("ONNX -> engine", model, size_px, differences)
-        return join_engine(model.metadata(size_px), plan)
-
-
-def _read(path: Path) -> AnyModel:
-    is_segmenter = describe(path).metadata.get("task") == SEGMENTER_TASK
-    return read_segmenter(path) if is_segmenter else read_model(path)
-
-
-def _wraps(model: AnyModel) -> bool:
-    return not isinstance(model, Model) and model.wraps
+        network = self._calibrated  # what was checked is what flies
+        if network is None:
+            for_panoramas = self.network.file.metadata.get("trained_on") == "panoramas"
+            network = replace(self._forms(self.network)[0], wraps=for_panoramas)
+        if self._job.panorama:
+            network = replace(network, wraps=self.network.wraps)
+        precision = self._job.precision or "fp16"
+        plan, _, differences = build_tensorrt(network, precision, self._pictures(network))
+        self._note("ONNX -> engine", network, differences)
+        return join_engine(network.engine_metadata(), plan)
 
 
 def _frames_of(path: Path) -> list[Frame]:
     footage = open_footage(path)
-    step = max(1, min((footage.frame_count or 0) // _MOST_IMAGES, 30))
-    return list(islice(footage, 0, step * _MOST_IMAGES, step))
+    step = max(1, min((footage.frame_count or 0) // _MAX_IMAGES, 30))
+    return list(islice(footage, 0, step * _MAX_IMAGES, step))

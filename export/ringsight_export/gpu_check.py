@@ -12,98 +12,102 @@ from tempfile import TemporaryDirectory
 import cv2
 import numpy as np
 
-from ringsight.arrays import Image, Size
+from ringsight.arrays import Bools, Image
 from ringsight.capture.footage import open_footage
 from ringsight.capture.frame import Frame, PixelFormat
-from ringsight.config import CameraConfig, DetectorConfig, build_setup
+from ringsight.config import CameraConfig, NetworkConfig, build_setup
 from ringsight.errors import BackendError
-from ringsight.perception.backends import open_engine
-from ringsight.perception.checkpoints import load_model
-from ringsight.perception.detections import Detections
-from ringsight.perception.detector import Detector
-from ringsight.perception.model import Model
-from ringsight.perception.parity import whole_graph
-from ringsight.perception.pipeline import Pipeline
+from ringsight.networks.detections import Detections
+from ringsight.networks.detector import DetectorSettings
+from ringsight.networks.families import load_network
+from ringsight.networks.network import DenseMap, Network
+from ringsight.outputs.messages import to_message
+from ringsight.pipeline.pipeline import Pipeline
+from ringsight.pipeline.result import Result
+from ringsight.runtime.backends import open_engine
 from ringsight.runtime.cpu_sampler import CpuSampler, fill_tensor
 from ringsight.runtime.cuda_sampler import CudaSampler
 from ringsight.runtime.cuda_support import capture
 from ringsight.runtime.engine import Engine, address_of, allocate, load_cupy
-from ringsight.service.detecting import input_size
-from ringsight.service.messages import detection_list
+from ringsight.runtime.model import is_segmenter_checkpoint
+from ringsight.runtime.parity import reference_engine
 from ringsight.views.table import SamplingTable
-from ringsight_export.checkpoint import load_checkpoint
+from ringsight.wire.label_map import NOT_SEEN
+from ringsight.wire.results import status_name
+from ringsight_export.checkpoint import open_checkpoint
 
 _FRAMES = 20
 _REPEATS = 100
 _COPIED_BYTES = 128 << 20
 _BATCH = 10
-_MOST_LEVELS_APART = 8  # OpenCV 4 rounds positions to 1/32 pixel, which shows at sharp edges
+_MAX_LEVELS_APART = 8  # OpenCV 4 rounds positions to 1/32 pixel, which shows at sharp edges
 _MEAN_LEVELS_APART = 1.0
-_CONFIDENT_BY = 0.1  # an object this far above the threshold must be found by both
-_LEAST_AGREEMENT = 0.95
+_CONFIDENT_SCORE = DetectorSettings().score_threshold + 0.1  # such an object must be found by both
+_MIN_AGREEMENT = 0.95
 
 
-def check_gpu(footage: Path, camera: CameraConfig, config: DetectorConfig) -> Iterator[str]:
-    """Yields a report, and raises at the first disagreement."""
+def check_gpu(footage: Path, camera: CameraConfig, config: NetworkConfig) -> Iterator[str]:
+    """Yields a report, and raises at the first disagreement. The model may be of either role."""
     assert config.model is not None
     runtime = load_cupy().cuda.runtime
-    frames = list(islice(open_footage(footage), _FRAMES))
-    setup = build_setup(camera)
-    model = load_model(config.model)
-    size_px = input_size(model, setup.planner_for(frames[0]), config)
-    engine = _gpu_engine(model, size_px, config)
-    on_cpu, on_gpu = (
-        Pipeline(setup, Detector(model, one, config.filters))
-        for one in (whole_graph(model, size_px), engine)
-    )
+    frames, setup = list(islice(open_footage(footage), _FRAMES)), build_setup(camera)
+    network = load_network(config.model).fitted_to(setup.planner_for(frames[0]), config.input_size)
+    engine = _gpu_engine(network, config.model, config)
+    on_cpu, on_gpu = (Pipeline(network, one, setup) for one in (reference_engine(network), engine))
     gpu = runtime.getDeviceProperties(runtime.getDevice())["name"].decode()
-    graph = "with" if engine.capturable else "without"
-    yield f"{gpu}, {engine.name}, {graph} a CUDA graph, input {size_px[0]}x{size_px[1]}"
+    graph, (width, height) = "with" if engine.capturable else "without", network.size_px
+    yield f"{gpu}, {engine.name}, {graph} a CUDA graph, input {width}x{height}"
 
-    on_gpu.follow(frames[0])
+    on_gpu.update_views(frames[0])
     for pixel_format in PixelFormat:
-        frame = frame_as(frames[0].to_bgr(), pixel_format)
-        yield _check_sampler(on_gpu.detector.table, frame, engine)
+        yield _check_sampler(on_gpu.views.table, frame_as(frames[0].to_bgr(), pixel_format), engine)
     yield f"a plain copy on this GPU reads and writes {_copying_gb_per_s(engine):.0f} GB/s"
 
-    confident = config.score_threshold + _CONFIDENT_BY
-    found: list[bool] = []
-    for frame in frames:
-        expected, actual = on_cpu.perceive(frame), on_gpu.perceive(frame)
-        if expected.status is not actual.status:
-            raise BackendError(f"the GPU gives {actual.status.name}; try precision fp32")
-        found += _refound(expected.detections, actual.detections, confident)
-        found += _refound(actual.detections, expected.detections, confident)
-    if not found:
+    counts = [_agreement(on_cpu.process(frame), on_gpu.process(frame)) for frame in frames]
+    same, total = np.sum(counts, axis=0).tolist()
+    if not total:
         raise BackendError(f"there is nothing to compare in {footage}; use footage with objects")
-    yield f"detections: {sum(found)} of {len(found)} confident ones are found on both devices"
-    if np.mean(found) < _LEAST_AGREEMENT:
-        raise BackendError("the GPU's detections differ from the CPU's; try precision fp32")
+    if network.role == "detector":
+        yield f"detections: {same} of {total} confident ones are found on both devices"
+    else:
+        yield f"labels: {same} of {total} cells are the same on both devices"
+    if same < _MIN_AGREEMENT * total:
+        raise BackendError("the GPU's results differ from the CPU's; try precision fp32")
 
     def frame_to_message(index: int) -> None:
-        frame = frames[index % len(frames)]
-        labels = on_gpu.detector.labels
-        detection_list("", index, frame, on_gpu.perceive(frame), labels).SerializeToString()
+        to_message(on_gpu.process(frames[index % len(frames)], index)).SerializeToString()
 
     yield f"network alone: {_gpu_ms(engine.run, engine):.2f} ms"
     yield f"frame to message: {_median_ms(frame_to_message):.2f} ms"
 
 
-def _gpu_engine(model: Model, size_px: Size, config: DetectorConfig) -> Engine:
-    if config.model and config.model.suffix.lower() == ".pt" and config.backend == "auto":
+def _gpu_engine(network: Network, source: Path, config: NetworkConfig) -> Engine:
+    """Runs a checkpoint in torch, which checks all but TensorRT on a machine without it."""
+    was_exported = network.file.path != source
+    if was_exported and config.backend == "auto" and not is_segmenter_checkpoint(source):
         with TemporaryDirectory() as scratch:
-            checkpoint = load_checkpoint(config.model, Path(scratch))
-        from ringsight_export.torch_engine import TorchEngine
-
-        return TorchEngine(checkpoint, size_px, "cuda", half=config.precision == "fp16")
-    engine = open_engine(model, size_px, config.backend, config.precision)
+            checkpoint = open_checkpoint(source, Path(scratch))
+        return checkpoint.open_engine(network, "cuda", half=config.precision == "fp16")
+    engine = open_engine(network, config.backend, config.precision)
     if engine.device != "cuda":
         raise BackendError("neither TensorRT nor ONNX Runtime can use the GPU; give a .pt file")
     return engine
 
 
+def _agreement(expected: Result, actual: Result) -> tuple[int, int]:
+    """Counts the confident objects, or the cells, on which two results agree, and all of them."""
+    if expected.status != actual.status:
+        raise BackendError(f"the GPU gives {status_name(actual.status)}; try precision fp32")
+    if isinstance(expected.found, DenseMap) and isinstance(actual.found, DenseMap):
+        same = (expected.found.cells == actual.found.cells)[expected.found.cells != NOT_SEEN]
+    else:
+        ours, theirs = expected.detections, actual.detections
+        same = np.concatenate([_found_again(ours, theirs), _found_again(theirs, ours)])
+    return int(same.sum()), len(same)
+
+
 def frame_as(bgr: Image, pixel_format: PixelFormat) -> Frame:
-    """The picture as a camera of that format would deliver it."""
+    """Returns the picture as a camera of that format would deliver it."""
     if not pixel_format.is_yuv:
         opaque = cv2.cvtColor(bgr, cv2.COLOR_BGR2BGRA)
         return Frame((bgr if pixel_format is PixelFormat.BGR else opaque,), pixel_format)
@@ -125,7 +129,7 @@ def _check_sampler(table: SamplingTable, frame: Frame, engine: Engine) -> str:
     fill_tensor(expected, CpuSampler(table).unfold(frame))
     apart = 255 * np.abs(engine.input.get() - expected)
     verdict = f"{apart.mean():.2f} grey levels from OpenCV on average, {apart.max():.1f} at most"
-    if not (apart.mean() <= _MEAN_LEVELS_APART and apart.max() <= _MOST_LEVELS_APART):
+    if not (apart.mean() <= _MEAN_LEVELS_APART and apart.max() <= _MAX_LEVELS_APART):
         raise BackendError(f"the {frame.pixel_format.name} kernel is {verdict}; do not fly with it")
     # At most: a view may leave part of the frame unread.
     moved = sum(one.nbytes for one in (*frame.planes, table.positions, table.levels))
@@ -135,7 +139,7 @@ def _check_sampler(table: SamplingTable, frame: Frame, engine: Engine) -> str:
 
 
 def _copying_gb_per_s(engine: Engine) -> float:
-    """What the card's memory can do, on more bytes than its cache holds."""
+    """Measures the card's memory bandwidth, on more bytes than its cache holds."""
     runtime = load_cupy().cuda.runtime
     buffers = [allocate("cuda", (_COPIED_BYTES,), np.uint8) for _ in range(2)]
     to, source = map(address_of, buffers)
@@ -144,17 +148,17 @@ def _copying_gb_per_s(engine: Engine) -> float:
     return 2 * _COPIED_BYTES / _gpu_ms(copy, engine) / 1e6
 
 
-def _refound(wanted: Detections, offered: Detections, min_score: float) -> list[bool]:
-    """For each confident detection, whether one of its class has nearly its box."""
+def _found_again(wanted: Detections, offered: Detections) -> Bools:
+    """Tells for each confident detection whether one of its class has nearly its box."""
     boxes = wanted.boxes_xyxy[:, None]
     reach = 0.1 * (boxes[..., 2:] - boxes[..., :2]).max(axis=2) + 2
     near = np.abs(boxes - offered.boxes_xyxy).max(axis=2) <= reach
     same = near & (wanted.class_ids[:, None] == offered.class_ids)
-    return [bool(one) for one in same.any(axis=1)[wanted.scores > min_score]]
+    return np.asarray(same.any(axis=1))[wanted.scores > _CONFIDENT_SCORE]
 
 
 def _gpu_ms(enqueue: Callable[[], None], engine: Engine) -> float:
-    """Replayed as a graph where possible, so that Python's launches are not what is timed."""
+    """Times GPU work, as a CUDA graph where possible, so that Python's launches do not count."""
     stream = engine.stream
 
     def enqueue_batch() -> None:

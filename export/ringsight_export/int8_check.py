@@ -1,7 +1,7 @@
-"""What INT8 loses, on footage without labels.
+"""Measures what INT8 loses, on footage without labels.
 
-The FP32 model's view of each picture in a mirror stands in for the truth. Like real labels, it
-differs from the view of both models, so a difference counts only as far as it makes things worse.
+The reference is the FP32 model's prediction on the mirrored frame. Like real labels, it differs
+from the predictions of both models, so a difference counts only as far as it makes things worse.
 """
 
 from collections.abc import Sequence
@@ -9,16 +9,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from ringsight.arrays import Image, Size
+from ringsight.arrays import Image
 from ringsight.capture.frame import Frame
 from ringsight.errors import ModelError
-from ringsight.perception.cpu_engines import fastest_on_cpu
-from ringsight.perception.detector import Detector, Filters
-from ringsight.perception.label_head import LabelHead
-from ringsight.perception.model import Model
-from ringsight.perception.parity import Precision, outputs_for
-from ringsight.perception.pipeline import Pipeline
-from ringsight.perception.segmenter_model import SegmenterModel
+from ringsight.networks.detector import Detector, DetectorSettings
+from ringsight.networks.network import Network
+from ringsight.pipeline.pipeline import Pipeline
+from ringsight.runtime.backends import open_engine
+from ringsight.runtime.parity import Precision, outputs_for
 from ringsight.views.camera_setup import CameraSetup
 from ringsight.views.table import FILL_LEVEL
 from ringsight_training.dataset.things import Annotation, Patch
@@ -27,15 +25,15 @@ from ringsight_training.detector.metrics import scores_of
 from ringsight_training.segmenter.classes import IGNORED
 from ringsight_training.segmenter.scores import confusion, iou_by_class
 
-_SURE, _REPORTED = 0.4, Filters().score_threshold
+_CONFIDENT, _REPORTED = 0.4, DetectorSettings().score_threshold
 _SMALL_PX = 32
-_FEWEST_OBJECTS = 20
-_FEWEST_PIXELS = 5000  # a rarer class's IoU is mostly chance
+_MIN_OBJECTS = 20
+_MIN_PIXELS = 5000  # a rarer class's IoU is mostly chance
 
 
 class DetectorCheck:
-    def __init__(self, full: Model, int8: Model, pictures: Sequence[Image]) -> None:
-        self._size_px: Size = pictures[0].shape[1], pictures[0].shape[0]
+    def __init__(self, full: Network, int8: Network, pictures: Sequence[Image]) -> None:
+        self._size_px = full.size_px
         mirrors = [picture[:, ::-1].copy() for picture in pictures]
         seen, self._labels = self._found(full, "fp32", [*pictures, *mirrors])
         self._full, self._int8 = seen[: len(pictures)], self._found(int8, "fp16", pictures)[0]
@@ -45,13 +43,14 @@ class DetectorCheck:
         ]
 
     def _found(
-        self, model: Model, precision: Precision, pictures: Sequence[Image]
+        self, network: Network, precision: Precision, pictures: Sequence[Image]
     ) -> tuple[list[list[Annotation]], list[str]]:
-        engine = fastest_on_cpu(model, self._size_px, precision, lambda: pictures[:1])
-        filters = Filters(score_threshold=MIN_SCORE, max_detections=MOST_OBJECTS)
-        pipeline = Pipeline(CameraSetup(), Detector(model, engine, filters))
-        labels = list(pipeline.detector.labels)
-        results = (pipeline.perceive(Frame((picture,))) for picture in pictures)
+        assert isinstance(network, Detector)
+        settings = DetectorSettings(score_threshold=MIN_SCORE, max_detections=MOST_OBJECTS)
+        engine = open_engine(network, "cpu", precision, lambda: pictures[:1])
+        pipeline = Pipeline(network.with_settings(settings), engine, CameraSetup())
+        labels = list(pipeline.network.labels)
+        results = (pipeline.process(Frame((picture,))) for picture in pictures)
         return [things_of(one.detections, labels, self._size_px) for one in results], labels
 
     def _mirrored(self, thing: Annotation) -> Annotation:
@@ -59,9 +58,9 @@ class DetectorCheck:
         turned = Patch(width - patch.x - patch.mask.shape[1], patch.y, patch.mask[:, ::-1])
         return replace(thing, box=(width - right, top, width - left, bottom), patch=turned)
 
-    def scores(self) -> tuple[float, float]:
-        """Mask mAP50 before and after. A class of few objects is mostly noise, and counts less."""
-        if (count := sum(map(len, self._truth))) < _FEWEST_OBJECTS:
+    def scores(self) -> tuple[str, float, float]:
+        """Returns the measure, before and after. A class of few objects counts less."""
+        if (count := sum(map(len, self._truth))) < _MIN_OBJECTS:
             raise ModelError(
                 f"the model finds only {count} objects in these images, too few to calibrate and "
                 "check INT8; give footage of what it is to find"
@@ -72,14 +71,15 @@ class DetectorCheck:
             for truth, things in zip(self._truth, found, strict=True):
                 notes.add(self._size_px, truth, things)
             rows = scores_of(notes, _REPORTED)["by_class"].values()
-            weights = [min(row["objects"], _FEWEST_OBJECTS) for row in rows]
+            weights = [min(row["objects"], _MIN_OBJECTS) for row in rows]
             means.append(float(np.average([row["mask_map50"] for row in rows], weights=weights)))
-        return means[0], means[1]
+        return "mask mAP50", means[0], means[1]
 
     def agreement(self) -> str:
+        """Tells how many of the FP32 model's confident objects INT8 finds again."""
         ious, is_small = [], []
         for full, int8 in zip(self._full, self._int8, strict=True):
-            for one in _over(full, _SURE):
+            for one in _over(full, _CONFIDENT):
                 others = (other for other in _over(int8, _REPORTED) if other.label == one.label)
                 ious.append(max((_iou(one.shape, other.shape) for other in others), default=0))
                 is_small.append(max(one.shape.mask.shape) < _SMALL_PX)
@@ -109,39 +109,34 @@ def _iou(a: Patch, b: Patch) -> float:
 
 
 class SegmenterCheck:
-    def __init__(
-        self, full: SegmenterModel, int8: SegmenterModel, pictures: Sequence[Image]
-    ) -> None:
-        size_px, count = (pictures[0].shape[1], pictures[0].shape[0]), len(full.labels)
-        engines = (
-            fastest_on_cpu(full, size_px, "fp32"),
-            fastest_on_cpu(int8, size_px, "fp16"),
-        )
+    def __init__(self, full: Network, int8: Network, pictures: Sequence[Image]) -> None:
+        engines = open_engine(full, "cpu", "fp32"), open_engine(int8, "cpu", "fp16")
+        count = len(full.labels)
         self._labels = full.labels
         self._counts = np.zeros((3, count, count + 1), np.int64)
         for picture in pictures:
             outputs = outputs_for(engines[0], [picture[:, ::-1].copy(), picture])
             mirror, before, after = (
-                LabelHead.of(full, one).labels[0].astype(np.uint8)
-                for one in [*outputs, *outputs_for(engines[1], [picture])]
+                labels[0].astype(np.uint8)
+                for labels, *_ in [*outputs, *outputs_for(engines[1], [picture])]
             )
             unseen = (picture == FILL_LEVEL).all(axis=2) * np.uint8(IGNORED)
             pairs = [(mirror[:, ::-1], before), (mirror[:, ::-1], after), (before, after)]
             self._counts += [confusion(truth | unseen, found, count) for truth, found in pairs]
 
-    def scores(self) -> tuple[float, float]:
-        """mIoU before and after."""
-        common = self._counts[0].sum(axis=1) >= _FEWEST_PIXELS
+    def scores(self) -> tuple[str, float, float]:
+        """Returns the measure, before and after."""
+        common = self._counts[0].sum(axis=1) >= _MIN_PIXELS
         if common.sum() < max(2, len(common) / 3):
             raise ModelError(
                 f"the model sees only {common.sum()} of its {len(common)} classes in these images, "
                 "too few to check INT8; give footage of what it is to find, or labels with --data"
             )
         before, after = (100 * float(iou_by_class(one)[common].mean()) for one in self._counts[:2])
-        return before, after
+        return "mIoU", before, after
 
     def agreement(self) -> str:
-        seen = self._counts[2].sum(axis=1) >= _FEWEST_PIXELS
+        seen = self._counts[2].sum(axis=1) >= _MIN_PIXELS
         each = zip(self._labels, iou_by_class(self._counts[2]), seen, strict=True)
         told = (f"{name} {f'{iou:.2f}' if is_seen else 'unseen'}" for name, iou, is_seen in each)
         return f"The IoU of INT8's labels with FP32's: {', '.join(told)}"

@@ -1,18 +1,19 @@
 """A segmenter's checkpoint as an ONNX graph that takes any size and gives labels."""
 
-import io
-import warnings
+from pathlib import Path
 
 import onnx
 import torch
 from onnx import numpy_helper
 
 from ringsight.arrays import Size
-from ringsight.perception.label_graph import SEAM, append_labels
-from ringsight.perception.segmenter_model import segmenter_metadata
-from ringsight.views.label_planner import in_strides
-from ringsight_export.checkpoint import OPSET
-from ringsight_training.segmenter.checkpoint import Checkpoint
+from ringsight.networks.network import Network
+from ringsight.networks.semantic import SEAM, aerial_pass_metadata, append_labels
+from ringsight.runtime.engine import Device, Engine
+from ringsight.views.planner import round_up_to_stride
+from ringsight_export.torch_engine import trace_to_onnx
+from ringsight_training.segmenter.checkpoint import load_checkpoint
+from ringsight_training.segmenter.engine import CheckpointEngine
 from ringsight_training.segmenter.network import AerialPass
 
 
@@ -25,36 +26,33 @@ class _Panoramic(torch.nn.Module):
         return self.network.coarse_logits(images, wraps=True)
 
 
-def segmenter_to_onnx(checkpoint: Checkpoint, size_px: Size | None) -> onnx.ModelProto:
-    """The edges meet, as a panorama's do. For other views, flight takes the seam's nodes out."""
-    # What widens the smallest input also widens every larger one.
-    width, height = size_px or in_strides((1, 1))
-    file = io.BytesIO()
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        torch.onnx.export(
-            _Panoramic(checkpoint.network).eval(),
-            (torch.zeros(1, 3, height, width),),
-            file,  # type: ignore[arg-type]
-            input_names=["images"],
-            output_names=["coarse"],
-            opset_version=OPSET,
-            dynamic_axes=None if size_px else {"images": {2: "height", 3: "width"}},
-            dynamo=False,
+class AerialPassCheckpoint:
+    def __init__(self, path: Path) -> None:
+        self._checkpoint = load_checkpoint(path)
+
+    def to_onnx(self, size_px: Size | None) -> onnx.ModelProto:
+        """The edges meet, as a panorama's do. For other views, flight removes the seam's nodes."""
+        checkpoint, classes = self._checkpoint, self._checkpoint.classes
+        # What widens the smallest input also widens every larger one.
+        traced_px = size_px or round_up_to_stride((1, 1))
+        model = trace_to_onnx(
+            _Panoramic(checkpoint.network), traced_px, ["coarse"], is_free=not size_px
         )
-    model = onnx.load_from_string(file.getvalue())
-    _name_the_seam(model.graph)
-    append_labels(model)
-    classes = checkpoint.classes
-    metadata = segmenter_metadata(
-        classes.names, checkpoint.size_px, checkpoint.domain, classes.to_json(), wraps=True
-    )
-    onnx.helper.set_model_props(model, {key: str(value) for key, value in metadata.items()})
-    return model
+        _name_the_seam(model.graph)
+        append_labels(model)
+        metadata = aerial_pass_metadata(
+            classes.names, checkpoint.size_px, checkpoint.domain, classes.to_json()
+        )
+        onnx.helper.set_model_props(model, {key: str(value) for key, value in metadata.items()})
+        return model
+
+    def open_engine(self, form: Network, device: Device = "cpu", half: bool = False) -> Engine:
+        """The engine's buffers are always on the host, and it computes in FP32."""
+        return CheckpointEngine(self._checkpoint.network, form.size_px, form.wraps)
 
 
 def _name_the_seam(graph: onnx.GraphProto) -> None:
-    """Only `widened` joins along the width, and only `trimmed` cuts columns off the left."""
+    """Names the nodes that join along the width, and those that cut columns off the left."""
     constants = {
         node.output[0]: numpy_helper.to_array(node.attribute[0].t)
         for node in graph.node

@@ -1,25 +1,55 @@
-"""A checkpoint behind the engine interface, as the reference for its exports."""
+"""A torch module as an ONNX graph, and as an engine that is the reference for that graph."""
 
-from copy import deepcopy
-from typing import Any
+import io
+import warnings
+from collections.abc import Callable, Sequence
 
 import numpy as np
+import onnx
 import torch
 
 from ringsight.arrays import Size
 from ringsight.runtime.engine import Device, allocate, new_stream
+from ringsight_export.checkpoint import OPSET
+
+
+def trace_to_onnx(
+    module: torch.nn.Module, size_px: Size, output_names: Sequence[str], *, is_free: bool
+) -> onnx.ModelProto:
+    """Traces a module that takes one image. The graph of a free one takes other sizes too."""
+    file = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        torch.onnx.export(
+            module.eval(),
+            (torch.zeros(1, 3, size_px[1], size_px[0]),),
+            file,  # type: ignore[arg-type]
+            input_names=["images"],
+            output_names=output_names,
+            opset_version=OPSET,
+            dynamic_axes={"images": {2: "height", 3: "width"}} if is_free else None,
+            dynamo=False,
+        )
+    return onnx.load_from_string(file.getvalue())
 
 
 class TorchEngine:
-    def __init__(self, checkpoint: Any, size_px: Size, device: Device, half: bool = False) -> None:
+    def __init__(
+        self,
+        module: torch.nn.Module,
+        forward: Callable[[torch.Tensor], Sequence[torch.Tensor]],
+        size_px: Size,
+        device: Device,
+        half: bool,
+    ) -> None:
+        """`forward` calls the module, which is moved to the device, and returns its outputs."""
         self.name = f"torch {torch.__version__} on {device}"
         self.device = device
         self.capturable = device == "cuda"
         self.stream = new_stream(device)
         dtype = np.float16 if half else np.float32
-        network = deepcopy(checkpoint.model).float().eval()
-        network.end2end = False  # as it is exported
-        self._network = network.fuse(verbose=False).to(device, torch.half if half else torch.float)
+        module.to(device, torch.half if half else torch.float)
+        self._infer = torch.no_grad()(forward)
         self.input = allocate(device, (1, 3, size_px[1], size_px[0]), dtype)
         self._input = torch.as_tensor(self.input, device=device)
         samples = self._infer(torch.zeros_like(self._input))
@@ -30,10 +60,6 @@ class TorchEngine:
             self._stream = torch.cuda.ExternalStream(self.stream.ptr)  # type: ignore[no-untyped-call]
             # A CUDA graph keeps using the intermediates' addresses, so no one else may get them.
             self._pool = torch.cuda.MemPool()
-
-    def _infer(self, tensor: torch.Tensor) -> Any:
-        with torch.no_grad():
-            return self._network(tensor)[0]
 
     def _fill_outputs(self) -> None:
         for output, result in zip(self._outputs, self._infer(self._input), strict=True):

@@ -1,12 +1,14 @@
-"""The TOML configuration. Paths in it are relative to the file."""
+"""The TOML configuration, and the objects that it describes. Paths are relative to its file."""
 
 import logging
 import math
 import re
+from abc import abstractmethod
 from collections.abc import Mapping
+from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 import cv2
 import tomli
@@ -29,14 +31,20 @@ from ringsight.files import read_text, sha256_of
 from ringsight.geometry.lens import Lens
 from ringsight.geometry.mounts import NAMED_PITCH_DEG, Mount
 from ringsight.lensfiles.load import load_lens
-from ringsight.perception.backends import Backend
-from ringsight.perception.detector import Filters
-from ringsight.perception.parity import Precision
+from ringsight.networks.detector import Detector, DetectorSettings
+from ringsight.networks.families import load_network
+from ringsight.networks.network import Network
+from ringsight.networks.semantic import LogitsFormat
+from ringsight.runtime.backends import Backend
+from ringsight.runtime.parity import Precision
 from ringsight.views.camera_setup import CameraSetup
 from ringsight.views.planner import ViewChoice, ViewName
 from ringsight.views.tiles import Tile
 from ringsight.wire.access import Access
 from ringsight.wire.framing import DEFAULT_ENDPOINT
+
+if TYPE_CHECKING:
+    from ringsight.telemetry.link import TelemetryLink
 
 _log = logging.getLogger(__name__)
 
@@ -81,8 +89,8 @@ FilePath = Annotated[Path, AfterValidator(_beside_config)]
 TextSize = Annotated[Size, BeforeValidator(_parse_size)]
 Rate = Annotated[float, Field(gt=0, le=1000)]
 TileAngle = Annotated[float, Field(ge=1, le=150)]
-_FILTERS = Filters()
-_FAINT_SCORE = 0.1  # ByteTrack's
+_DEFAULTS = DetectorSettings()
+_TRACK_THRESHOLD = 0.1  # ByteTrack's
 
 
 class _Section(BaseModel):
@@ -130,32 +138,52 @@ class CameraConfig(_Section):
     tiles: Annotated[list[TileConfig], Field(max_length=64)] = []
 
 
-class _NetworkConfig(_Section):
+class NetworkConfig(_Section):
     model: FilePath | None = None
     input_size: TextSize | None = None
     backend: Backend = "auto"
     precision: Precision = "fp16"
     max_rate_hz: Rate | None = None
 
+    @abstractmethod
+    def load_network(self) -> Network:
+        """Reads the model, which must be set."""
 
-class SegmenterConfig(_NetworkConfig):
+    def camera_setup(self, setup: CameraSetup) -> CameraSetup:
+        """Returns a camera's setup with the views that this network is to get."""
+        return setup
+
+
+class SegmenterConfig(NetworkConfig):
     views: ViewName | None = None  # by default the camera's
-    classes: list[str] = []  # these three describe another's network, which gives logits
+    classes: list[str] = []  # these three describe a foreign network that gives logits
     mean: list[float] = []
     std: list[float] = []
 
+    def load_network(self) -> Network:
+        assert self.model is not None
+        return load_network(
+            self.model, "segmenter", LogitsFormat(self.classes, self.mean, self.std)
+        )
 
-class DetectorConfig(_NetworkConfig):
+    def camera_setup(self, setup: CameraSetup) -> CameraSetup:
+        return replace(setup, views=self.views) if self.views else setup
+
+
+class DetectorConfig(NetworkConfig):
     classes: list[str] = []
-    score_threshold: float = Field(default=_FILTERS.score_threshold, gt=0, lt=1)
-    iou_threshold: float = Field(default=_FILTERS.iou_threshold, gt=0, le=1)
-    max_detections: int = Field(default=_FILTERS.max_detections, ge=1, le=10_000)
+    score_threshold: float = Field(default=_DEFAULTS.score_threshold, gt=0, lt=1)
+    iou_threshold: float = Field(default=_DEFAULTS.iou_threshold, gt=0, le=1)
+    max_detections: int = Field(default=_DEFAULTS.max_detections, ge=1, le=10_000)
     track: bool = True
 
-    @property
-    def filters(self) -> Filters:
+    def load_network(self) -> Detector:
+        assert self.model is not None
+        detector = load_network(self.model, "detector")
+        assert isinstance(detector, Detector)
         limits = self.score_threshold, self.iou_threshold, self.max_detections
-        return Filters(self.classes, *limits, _FAINT_SCORE if self.track else 1)
+        track_threshold = _TRACK_THRESHOLD if self.track else 1
+        return detector.with_settings(DetectorSettings(self.classes, *limits, track_threshold))
 
 
 class PublishConfig(_Section):
@@ -203,7 +231,7 @@ class Config(_Section):
 
     @property
     def files(self) -> list[Path]:
-        """The inputs that it names."""
+        """The input files that it names."""
         named = [self.detector.model, self.segmenter.model]
         named += [self.publish.secret_key, *self.publish.allowed_clients]
         named += [path for camera in self.cameras.values() for path in (camera.lens, camera.mask)]
@@ -231,7 +259,7 @@ _S = TypeVar("_S", bound=_Section)
 
 
 def overridden(section: _S, options: Mapping[str, Any]) -> _S:
-    """`section` with those of the command line's options that it has and that were given."""
+    """Returns the section with the command line's options, where given, in place of its keys."""
     kind = type(section)
     given = {k: v for k, v in options.items() if k in kind.model_fields and v is not None}
     try:
@@ -249,7 +277,7 @@ def _explain(error: ValidationError) -> str:
 def build_setup(
     config: CameraConfig, *, has_attitude: bool = False, lens: Lens | None = None
 ) -> CameraSetup:
-    """`lens` serves a config that names no file."""
+    """Reads a camera's lens and mask. `lens` serves a config that names no lens file."""
     if config.lens:
         lens = load_lens(config.lens, camera=config.lens_camera, model=config.lens_model)
     if config.field_deg and not lens:
@@ -278,6 +306,7 @@ def lens_hash(config: CameraConfig) -> str:
 
 
 def build_source(name: str, config: CameraConfig, setup: CameraSetup) -> Source:
+    """Describes where a camera's frames come from, and refuses keys that its kind lacks."""
     if not config.source:
         raise ConfigError(f'camera {name} has no source; add one such as source = "/dev/video0"')
     source = Source(
@@ -299,3 +328,15 @@ def build_source(name: str, config: CameraConfig, setup: CameraSetup) -> Source:
                 f"camera {name}: a {source.kind.value} source has no {key}; remove it"
             )
     return source
+
+
+def build_link(config: TelemetryConfig) -> "TelemetryLink | None":
+    """Returns the link to the autopilot, not yet started, if the config has one."""
+    if not config.source:
+        return None
+    if config.source.endswith(".tlog"):
+        raise ConfigError("a .tlog is for replay --telemetry; give a serial device or a UDP port")
+    from ringsight.telemetry.link import TelemetryLink
+
+    autopilot = config.system_id or 1, config.component_id
+    return TelemetryLink(config.source, config.baud, *autopilot, config.attitude_hz)

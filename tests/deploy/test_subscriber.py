@@ -144,11 +144,11 @@ def test_keys_a_freeze_and_a_restart(tmp_path, subscriber, detector, moving_clip
 
 def test_a_replay_is_refused_unless_asked_for(tmp_path, subscriber, color_model, moving_clip):
     endpoint = free_endpoint()
-    (tmp_path / "setup.toml").write_text("[cameras.a]\n")
+    (tmp_path / "rig.toml").write_text("[cameras.a]\n")
     strict, willing = subscriber(endpoint), subscriber(endpoint, replay=True)
     assert {one.verdict("latest", "a") for one in (strict, willing)} == {"absent"}
     options = ["--detector", color_model, "--input-size", "320x256", "--backend", "cpu"]
-    options += ["--config", tmp_path / "setup.toml", "--publish", endpoint, "--realtime"]
+    options += ["--config", tmp_path / "rig.toml", "--publish", endpoint, "--realtime"]
     with subprocess.Popen(command("replay", moving_clip, *options)) as replay:
         assert willing.get("latest", "a").message.header.origin == pb.ORIGIN_REPLAY
         wait_for(lambda: strict.verdict("latest", "a") == "replay")

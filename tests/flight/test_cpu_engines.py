@@ -1,6 +1,8 @@
 """The CPU's short cuts, against the whole graph."""
 
 import threading
+from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,16 +10,25 @@ from numpy.testing import assert_allclose
 from onnx import GraphProto, TensorProto, helper
 
 from ringsight import bundled
-from ringsight.perception import cpu_engines
-from ringsight.perception.cpu_engines import fastest_on_cpu
-from ringsight.perception.model import read_model
-from ringsight.perception.parity import outputs_for, synthetic_picture, whole_graph
-from ringsight.perception.sparse_engine import SparseEngine
-from ringsight.replay.overlap import ahead, behind
+from ringsight.capture.frame import Frame
+from ringsight.drawing.video_writer import VideoWriter
+from ringsight.networks.families import load_network
+from ringsight.networks.yolo import network as yolo
+from ringsight.networks.yolo.graph_rewrites import winograd_convolution
+from ringsight.networks.yolo.sparse_engine import SparseEngine
+from ringsight.outputs.files import VideoSink
+from ringsight.pipeline.pipeline import Pipeline
+from ringsight.replay import prefetched
+from ringsight.runtime.backends import open_engine
 from ringsight.runtime.cpu_sampler import fill_tensor
 from ringsight.runtime.graph_edits import Nodes
 from ringsight.runtime.ort_engine import open_session
-from ringsight.runtime.winograd import tiled_convolution
+from ringsight.runtime.parity import outputs_for, reference_engine, synthetic_picture
+from ringsight.views.camera_setup import CameraSetup
+
+
+def bundled_detector(size_px):
+    return replace(load_network(bundled.DETECTOR), size_px=size_px)
 
 
 @pytest.fixture(autouse=True)
@@ -34,7 +45,7 @@ def test_tiles_give_the_direct_sum(shape):
     )
     add, table = Nodes(model.graph, "a"), np.vstack([np.zeros((1, 5), "f4"), image.reshape(-1, 5)])
     rows = 1 + np.arange(len(table) - 1).reshape(shape)
-    name, rows = tiled_convolution(add, add("Identity", table), rows, weights)
+    name, rows = winograd_convolution(add, add("Identity", table), rows, weights)
     model.graph.node.extend(add.made)
     model.graph.output.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, None))
     padded = np.pad(image, [(1, 1), (1, 1), (0, 0)])
@@ -47,63 +58,76 @@ def test_tiles_give_the_direct_sum(shape):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
-@pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 2, 3, 1)])
-def test_a_tensor_is_filled_however_it_lies_in_memory(dtype, order):
+def test_a_tensor_is_filled_with_rgb(dtype):
     picture = np.random.default_rng(0).integers(0, 256, (5, 7, 4), np.uint8)[..., :3]
-    memory = np.zeros(np.take((1, 3, 5, 7), order), dtype)
-    tensor = memory.transpose(np.argsort(order))[:, ::-1]
+    tensor = np.zeros((1, 3, 5, 7), dtype)
     fill_tensor(tensor, picture)
     assert_allclose(tensor[0], picture[..., ::-1].transpose(2, 0, 1) / 255, atol=1e-3)
 
 
 @pytest.mark.parametrize("size_px", [(64, 64), (352, 96)])
 def test_any_window_of_prototypes_is_the_whole_graphs(size_px):
-    model, random = read_model(bundled.DETECTOR), np.random.default_rng(0)
-    engine = fastest_on_cpu(model, size_px, "fp32")
+    model, random = bundled_detector(size_px), np.random.default_rng(0)
+    engine = open_engine(model, "cpu", "fp32")
     assert isinstance(engine, SparseEngine)
     picture = synthetic_picture(size_px)[::-1].copy()
-    ((_, expected),) = outputs_for(whole_graph(model, size_px), [picture])
+    ((_, expected),) = outputs_for(reference_engine(model), [picture])
     outputs_for(engine, [picture])
     for _ in range(30):
         (x, right), (y, bottom) = (
             np.sort(random.choice(side // 4 + 1, 2, replace=False)) for side in size_px
         )
         engine.outputs[1][...] = np.nan
-        engine.draw_prototypes(np.array([[x, y, right - x, bottom - y]]))
+        engine.compute_prototypes(np.array([[x, y, right - x, bottom - y]]))
         window = np.s_[..., y:bottom, x:right]
         assert_allclose(engine.outputs[1][window], expected[window], atol=1e-3)
 
 
 def test_a_short_cut_is_compared_once_and_a_wrong_one_is_never_used(monkeypatch):
-    model, shown = read_model(bundled.DETECTOR), []
+    shown = []
     for _ in range(2):
-        fastest_on_cpu(model, (64, 64), "fp32", lambda: shown.append(1) or ())
+        open_engine(bundled_detector((64, 64)), "cpu", "fp32", lambda: shown.append(1) or ())
     assert shown == [1]
 
-    def spoilt(*arguments, split_graph=cpu_engines.split_graph):
+    def spoilt(*arguments, split_graph=yolo.split_graph):
         split = split_graph(*arguments)
         split.prototypes.layers[1].weights[0] = 0
         return split
 
-    monkeypatch.setattr(cpu_engines, "split_graph", spoilt)
+    monkeypatch.setattr(yolo, "split_graph", spoilt)
     for _ in range(2):
-        assert not isinstance(fastest_on_cpu(model, (96, 64), "fp32"), SparseEngine)
+        assert not isinstance(open_engine(bundled_detector((96, 64)), "cpu", "fp32"), SparseEngine)
 
 
-def test_overlapped_stages_keep_their_order_and_their_errors():
+def test_prefetched_frames_keep_their_order_and_their_errors():
     def frames():
         yield from range(1, 50)
         raise OSError("cut")
 
-    def replay(write):
-        with ahead(frames()) as fetched, behind() as later:
-            for frame in fetched:
-                later(lambda frame=frame: write(frame))
+    taken, threads = [], threading.active_count()
+    with pytest.raises(OSError, match="cut"), prefetched(frames()) as fetched:
+        taken.extend(fetched)
+    assert taken == list(range(1, 50))
+    assert threading.active_count() <= threads
 
+
+@pytest.mark.parametrize("failing", [3, 9])
+def test_the_video_is_written_in_order_and_its_error_is_raised(tmp_path, monkeypatch, failing):
+    def write(_, picture, time_ns):
+        written.append(time_ns)
+        if time_ns == failing:
+            raise OSError("full")
+
+    def replay():
+        with closing(VideoSink(tmp_path / "seen.mp4", 25, network_count=1)) as sink:
+            for number in range(10):
+                sink.send(pipeline.process(replace(frame, captured_ns=number)))
+
+    monkeypatch.setattr(VideoWriter, "write", write)
+    network, frame = bundled_detector((64, 64)), Frame((synthetic_picture((64, 64)),))
+    pipeline = Pipeline(network, reference_engine(network), CameraSetup())
     written, threads = [], threading.active_count()
-    with pytest.raises(OSError, match="cut"):
-        replay(written.append)
-    assert written == list(range(1, 50))
-    with pytest.raises(ZeroDivisionError):
-        replay(lambda frame: 1 / (frame - 7))
+    with pytest.raises(OSError, match="full"):
+        replay()
+    assert written == list(range(failing + 1))
     assert threading.active_count() <= threads

@@ -13,12 +13,12 @@ from ringsight.errors import BackendError, ModelError
 from ringsight.files import cache_folder
 from ringsight.geometry.mounts import Mount
 from ringsight.geometry.radial import Equidistant
-from ringsight.perception import backends
-from ringsight.perception.model_file import join_engine
+from ringsight.runtime import backends
 from ringsight.runtime.cpu_sampler import CpuSampler, fill_tensor
 from ringsight.runtime.cuda_sampler import CudaSampler
 from ringsight.runtime.engine import allocate, new_stream
-from ringsight.runtime.trt_build import build_plan
+from ringsight.runtime.model import join_engine
+from ringsight.runtime.tensorrt_engine import build_plan
 from ringsight.views.camera import Camera
 from ringsight.views.planner import Planner
 from ringsight.views.table import UNSEEN, build_table
@@ -86,7 +86,7 @@ def test_the_gpu_path_gives_the_cpus_results(fake_gpu, color_model, lens_file):
         frame = frame_as(fisheye(balls), pixel_format)
         fake_cupy.downloaded_bytes.clear()
         assert_same(on_gpu(frame), on_cpu(frame))
-    engine = on_gpu.pipeline.detector.engine
+    engine = on_gpu.pipeline.engine
     assert engine.name == "TensorRT 10.3.0"
     assert engine.stream.graph_launches == 5
     assert sum(fake_cupy.downloaded_bytes) < sum(output.nbytes for output in engine.outputs) / 5
@@ -107,7 +107,7 @@ def test_an_engine_that_refuses_capture_runs_without_a_graph(fake_gpu, color_mod
     fake_gpu.state.capturable = False
     eyes = Eyes(color_model, backend="tensorrt")
     assert_same(eyes(SQUARE), Eyes(color_model)(SQUARE))
-    assert eyes.pipeline.detector.engine.stream.graph_launches == 0
+    assert eyes.pipeline.engine.stream.graph_launches == 0
 
 
 def test_nan_on_the_gpu_marks_only_that_frame(fake_gpu, color_model):
@@ -203,4 +203,4 @@ def test_onnx_runtime_on_cuda_works_in_bound_device_buffers(fake_gpu, color_mode
     monkeypatch.setitem(sys.modules, "tensorrt", None)
     eyes = Eyes(color_model, backend="auto")
     assert_same(eyes(SQUARE), Eyes(color_model)(SQUARE))
-    assert eyes.pipeline.detector.engine.name.endswith("on CUDA")
+    assert eyes.pipeline.engine.name.endswith("on CUDA")

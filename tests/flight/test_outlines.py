@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 
 from ringsight.geometry.lens import rays_at
 from ringsight.geometry.outlines import Outlines, plane_centroids, rasterize, sphere_centroids
-from ringsight.perception.instances import contours_of
+from ringsight.networks.instances import contours_of
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -29,7 +29,7 @@ def flight(tmp_path_factory, color_model):
     write_video(folder / "clip.mp4", pictures, times_ms=TIMES_MS)
     (folder / "lens.yaml").write_text(KALIBR)
     shutil.copy(color_model, folder / "model.onnx")
-    (folder / "setup.toml").write_text(
+    (folder / "rig.toml").write_text(
         '[cameras.belly]\nsource = "/dev/video0"\nlens = "lens.yaml"\nmount = "down"\n'
         '[detector]\nmodel = "model.onnx"\n'
     )
@@ -46,7 +46,7 @@ def here(flight, tmp_path, monkeypatch):
 def test_every_frame_twice_the_same_with_a_video(flight, tmp_path):
     for name in ("a", "b"):
         outputs = ["--jsonl", tmp_path / f"{name}.jsonl", "--video", tmp_path / f"{name}.mp4"]
-        done = ringsight("replay", flight / "clip.mp4", "--config", flight / "setup.toml", *outputs)
+        done = ringsight("replay", flight / "clip.mp4", "--config", flight / "rig.toml", *outputs)
         assert done.returncode == 0, done.stderr
         assert "ONNX Runtime" in done.stderr
     assert (tmp_path / "a.jsonl").read_text() == (tmp_path / "b.jsonl").read_text()
@@ -62,7 +62,7 @@ def test_every_frame_twice_the_same_with_a_video(flight, tmp_path):
 
 
 def test_options_override_the_config(here):
-    lines = replay("clip.mp4", "--config", "setup.toml", "--mount", "up", "--input-size", "640x192")
+    lines = replay("clip.mp4", "--config", "rig.toml", "--mount", "up", "--input-size", "640x192")
     assert degrees_between(lines[0]["detections"][0]["bearing"], bearing(180, 25)) < 0.5
 
 
@@ -83,7 +83,7 @@ def test_a_client_and_watch_get_a_paced_replay(here):
         command("watch", endpoint, "--count", 3), stdout=subprocess.PIPE, text=True
     )
     replaying = subprocess.Popen(
-        command("replay", "clip.mp4", "--config", "setup.toml", "--publish", endpoint, "--realtime")
+        command("replay", "clip.mp4", "--config", "rig.toml", "--publish", endpoint, "--realtime")
     )
     try:
         with Client(endpoint, max_age_s=5, allow_replay=True) as client:
@@ -107,7 +107,7 @@ def test_a_client_and_watch_get_a_paced_replay(here):
 def test_a_cut_video_gives_its_frames_and_says_so(here):
     content = (here / "clip.mp4").read_bytes()
     (here / "clip.mp4").write_bytes(content[: len(content) * 2 // 3])
-    done = ringsight("replay", "clip.mp4", "--config", "setup.toml", "--jsonl", "-")
+    done = ringsight("replay", "clip.mp4", "--config", "rig.toml", "--jsonl", "-")
     assert (done.returncode, "was cut" in done.stderr) == (0, True)
     assert 0 < len(done.stdout.splitlines()) < 8
 
@@ -126,7 +126,7 @@ def test_a_cut_video_gives_its_frames_and_says_so(here):
         ("clip.mp4 --lens clip.mp4", "not UTF-8"),
         ("clip.mp4 --detector empty.onnx", "is empty"),
         ("clip.mp4 --detector text.onnx", "no ONNX"),
-        ("clip.mp4 --detector boxes.onnx", "without masks"),
+        ("clip.mp4 --detector pose.onnx", "is a 'pose' model"),
         ("clip.mp4 --detector future.onnx", "newer"),
         ("clip.mp4 --detector missing.pt", "ringsight export"),
         ("clip.mp4 --detector lens.yaml", "no model"),
@@ -156,7 +156,7 @@ def test_mistakes_give_one_line_and_change_nothing(here, arguments, cause):
     cv2.imwrite("mixed/a.png", fisheye([]))
     (here / "mixed/b.png").write_text("not a picture")
     cv2.imwrite("wide.png", flat((640, 360)))
-    write_color_model(here / "boxes.onnx", task="detect")
+    write_color_model(here / "pose.onnx", task="pose")
     write_color_model(here / "future.onnx", ringsight_format="2")
     write_color_model(here / "fixed.onnx", (320, 320))
 
@@ -164,7 +164,7 @@ def test_mistakes_give_one_line_and_change_nothing(here, arguments, cause):
         return {path: path.read_bytes() for path in here.rglob("*") if path.is_file()}
 
     before = files()
-    usual = ["--config", "setup.toml", "--jsonl", "out.jsonl", "--video", "out.mp4"]
+    usual = ["--config", "rig.toml", "--jsonl", "out.jsonl", "--video", "out.mp4"]
     assert_refused(
         ringsight("replay", *usual, *arguments.split()), cause, midway=arguments == "mixed"
     )
@@ -174,9 +174,7 @@ def test_mistakes_give_one_line_and_change_nothing(here, arguments, cause):
 def test_dev_stdout_appends_to_a_redirected_log(here):
     (here / "log").write_text("earlier\n")
     with (here / "log").open("a") as log:
-        arguments = command(
-            "replay", "clip.mp4", "--config", "setup.toml", "--jsonl", "/dev/stdout"
-        )
+        arguments = command("replay", "clip.mp4", "--config", "rig.toml", "--jsonl", "/dev/stdout")
         subprocess.run(arguments, stdout=log, check=True)
     lines = (here / "log").read_text().splitlines()
     assert (lines[0], len(lines)) == ("earlier", 9)
@@ -189,7 +187,7 @@ def test_a_full_disk_leaves_no_output(here):
     before = set(here.iterdir())
     for output in (["--jsonl", "o.jsonl"], ["--video", "o.mp4"]):
         done = ringsight(
-            "replay", "clip.mp4", "--config", "setup.toml", *output, preexec_fn=limit_file_size
+            "replay", "clip.mp4", "--config", "rig.toml", *output, preexec_fn=limit_file_size
         )
         assert_refused(done, "disk space", midway=True)
     assert set(here.iterdir()) == before
@@ -198,9 +196,7 @@ def test_a_full_disk_leaves_no_output(here):
 def test_termination_leaves_no_output(here):
     write_video(here / "slow.mp4", [fisheye([])] * 2, times_ms=[0, 60_000])
     before = set(here.iterdir())
-    arguments = command(
-        "replay", "slow.mp4", "--config", "setup.toml", "--realtime", "--jsonl", "o"
-    )
+    arguments = command("replay", "slow.mp4", "--config", "rig.toml", "--realtime", "--jsonl", "o")
     with subprocess.Popen(arguments) as process:
         while process.poll() is None and not any(
             path.stat().st_size for path in set(here.iterdir()) - before
@@ -214,7 +210,7 @@ def test_termination_leaves_no_output(here):
 SLOW_PREVIEWS = """
 import sys, time, cv2, numpy
 from ringsight.cli.main import main
-from ringsight.drawing.previews import Previews
+from ringsight.outputs.preview import PreviewSink
 
 def send(*_):
     until_s = time.monotonic() + 3
@@ -222,14 +218,14 @@ def send(*_):
         cv2.imencode(".jpg", numpy.zeros((2000, 2000, 3), "u1"))
     print("previewed")
 
-Previews._send = send
+PreviewSink._publish = send
 sys.exit(main())
 """
 
 
 def test_a_slow_preview_is_waited_for_and_does_not_abort_the_exit(flight):
     endpoint = free_endpoint()
-    arguments = "replay", "clip.mp4", "--config", "setup.toml", "--realtime", "--publish", endpoint
+    arguments = "replay", "clip.mp4", "--config", "rig.toml", "--realtime", "--publish", endpoint
     with zmq.Context() as context, context.socket(zmq.SUB) as viewer:
         viewer.linger = 0
         viewer.subscribe(b"preview/")

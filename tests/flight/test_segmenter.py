@@ -11,20 +11,21 @@ from ringsight.drawing.segment_overlay import Tinter
 from ringsight.errors import ConfigError, ModelError
 from ringsight.geometry.mounts import NAMED_PITCH_DEG, Mount
 from ringsight.lensfiles.load import load_lens
-from ringsight.perception.checkpoints import load_model
-from ringsight.perception.head import InvalidOutput
-from ringsight.perception.segmenter import Segmenter
+from ringsight.networks.families import load_network
+from ringsight.networks.network import InvalidOutput
 from ringsight.runtime.cpu_sampler import unfold_once
-from ringsight.service.segmenting import choose_input, lay_out_views, load_segmenter
 from ringsight.stopwatch import Stopwatch
 from ringsight.views.camera import Camera
+from ringsight.views.planner import Planner
 from ringsight.wire.label_map import NOT_SEEN
 from ringsight_export.export import ExportJob, export
 from tests.support import fake_cupy, fake_ort_cuda
 from tests.support.color_model import BLUE, RED
 from tests.support.color_segmenter import (
     LABELS,
+    Segmenter,
     label_map,
+    load_segmenter,
     segmenter_for,
     write_color_segmenter,
     write_logits_model,
@@ -141,11 +142,10 @@ def test_the_edges_are_neighbours_only_in_a_panorama(tmp_path, domain, seen):
 def test_an_engine_outlives_a_change_of_the_lit_field(model, camera_of):
     picture = fisheye([(bearing(180, -20), 8, RED)], lit_deg=RING_DEG)
     for before, after in [((0, 105), RING_DEG), (RING_DEG, (0, 105))]:
-        wanted = choose_input(model, camera_of(lit_deg=before))
-        segmenter = segmenter_for(model, camera_of(lit_deg=before))
-        segmenter.look_through(lay_out_views(model, camera_of(lit_deg=after), wanted))
+        first = segmenter_for(model, camera_of(lit_deg=before))
+        segmenter = Segmenter(first.network, first.engine, Planner(camera_of(lit_deg=after)))
         labels = label_map(segmenter, picture)
-        assert segmenter.layout.wraps == wanted.wraps
+        assert segmenter.layout.wraps == first.layout.wraps
         assert [labels.label_at(turn, -20) for turn in (175, -175, 165)] == ["red", "red", "grey"]
 
 
@@ -171,7 +171,7 @@ def test_wrong_models_are_named(model, color_model, tmp_path):
     (tmp_path / "bare.engine").write_bytes(b"ftrt plan")
     for path, stated, cause in [
         (color_model, {}, "is a detector"),
-        (tmp_path / "yolo.pt", {}, "is a detector"),
+        (tmp_path / "yolo.pt", {}, "no YOLO checkpoint|install the export extra"),
         (tmp_path / "stripped.onnx", {"classes": LABELS, **IMAGENET}, "cannot run"),
         (tmp_path / "bare.engine", {}, "give its ONNX file"),
         (tmp_path / "absent.pt", {}, "does not exist"),
@@ -180,25 +180,22 @@ def test_wrong_models_are_named(model, color_model, tmp_path):
         (logits, {"classes": ["a", "b"], **IMAGENET}, "2 class names"),
         (logits, {"classes": ["a", "b", "a"], **IMAGENET}, "its own name"),
         (logits, {"classes": LABELS, "mean": (124, 116, 104), "std": (58, 57, 57)}, "by 255"),
-        (model.path, {"classes": LABELS}, "carries its classes"),
+        (model.file.path, {"classes": LABELS}, "carries its classes"),
     ]:
         with pytest.raises((ModelError, ConfigError), match=cause):
             segmenter_for(load_segmenter(path, **stated), Camera((64, 64)))
     with pytest.raises(ModelError, match="is a segmenter, not a detector"):
-        load_model(model.path)
+        load_network(model.file.path, "detector")
 
 
 @pytest.mark.parametrize("backend", ["cpu", "cuda", "tensorrt"])
 def test_cameras_share_an_engine_and_nan_is_no_class(tmp_path, fake_gpu, monkeypatch, backend):
     if backend == "cuda":
         fake_ort_cuda.install(monkeypatch)
-    monkeypatch.setattr("ringsight.perception.backends.synthetic_picture", flat)
+    monkeypatch.setattr("ringsight.runtime.parity.synthetic_picture", flat)
     model = load_segmenter(write_color_segmenter(tmp_path / "m.onnx", poison=True))
     first = segmenter_for(model, Camera((128, 96)), backend=backend)
-    second = Segmenter(model, first.engine)
-    second.look_through(
-        lay_out_views(model, Camera((120, 90)), choose_input(model, Camera((120, 90))))
-    )
+    second = Segmenter(first.network, first.engine, Planner(Camera((120, 90))))
     watch = Stopwatch()
     for x in (10, 50):
         fake_cupy.downloaded_bytes.clear()
@@ -231,7 +228,7 @@ def test_an_engine_that_differs_is_not_kept(tmp_path, fake_gpu, model):
 @pytest.mark.parametrize("panorama", [True, False])
 def test_an_engine_file_knows_its_seam(model, camera_of, fake_gpu, tmp_path, panorama):
     path = tmp_path / "m.engine"
-    export(ExportJob(source=model.path, output=path, size_px=(512, 128), panorama=panorama))
+    export(ExportJob(source=model.file.path, output=path, size_px=(512, 128), panorama=panorama))
     engine = load_segmenter(shutil.copy(path, tmp_path / "M.ENGINE"))
     segmenter = segmenter_for(engine, camera_of(), backend="auto")
     labels = label_map(segmenter, fisheye([(bearing(180, -20), 9, RED)], lit_deg=RING_DEG))

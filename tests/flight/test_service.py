@@ -11,7 +11,7 @@ import pytest
 
 from ringsight import Client
 from ringsight.config import load_config
-from ringsight.service.board import temperatures_c
+from ringsight.service.health import temperatures_c
 from tests.support import timecode
 from tests.support.flying import flying, wait_for, write_config
 from tests.support.processes import assert_refused, free_endpoint, free_port, ringsight

@@ -10,20 +10,17 @@ from ringsight.config import CameraConfig, DetectorConfig, SegmenterConfig, buil
 from ringsight.geometry.mounts import Mount
 from ringsight.geometry.radial import Equidistant, Ring
 from ringsight.geometry.rotations import levelling
-from ringsight.runtime.cpu_sampler import unfold_once
-from ringsight.runtime.mesh_sampler import MeshSampler
-from ringsight.service.detecting import Detecting
-from ringsight.service.labelling import Labelling
+from ringsight.outputs.messages import to_message
+from ringsight.runtime.cpu_sampler import MeshSampler, unfold_once
 from ringsight.telemetry.pose import Pose
-from ringsight.views.camera import Camera
-from ringsight.views.coverage import Coverage
+from ringsight.views.camera import Camera, FieldOfView
 from ringsight.views.planner import Planner
-from ringsight.views.stabilizer import Stabilizer, tilt_for
+from ringsight.views.stabilizer import Stabilizer, stabilizing_rotation
 from ringsight.views.table import UNSEEN, build_table
 from ringsight.wire.lines import result_of
 from tests.support.color_model import BLUE, RED
 from tests.support.color_segmenter import write_color_segmenter
-from tests.support.scenes import bearing, degrees_between, fisheye
+from tests.support.scenes import bearing, degrees_between, fisheye, pipeline_for
 
 
 class Held:
@@ -54,11 +51,11 @@ def test_the_mesh_is_the_exact_table_at_any_tilt():
         stabilizer.aim(levelling(Held(*angles).ned_from_body, 1))
         exact = build_table(stabilizer.layout)
         unseen = stabilizer.unseen() > 0
-        for patch in stabilizer.patches:
-            here = patch.rect.slices
+        for mesh in stabilizer.meshes:
+            here = mesh.rect.slices
             seen = exact.levels[here] != UNSEEN
             assert np.mean(seen == unseen[here]) < 0.005
-            errors = np.abs(patch.spread(stabilizer.positions) - exact.positions[here])[seen]
+            errors = np.abs(mesh.interpolate(stabilizer.positions) - exact.positions[here])[seen]
             assert errors.max(initial=0) < 0.5
         for frame in (Frame((smooth,)), Frame(planes, PixelFormat.NV12)):
             difference = cv2.absdiff(
@@ -89,10 +86,10 @@ def test_a_pole_stays_upright_and_nothing_is_lost_in_a_bank(
         pole = [(bearing(20, -38 - dip) @ held.ned_from_body, 3, RED) for dip in range(-12, 13)]
         at_the_rim = bearing(-90, 3) if mount == "down" else bearing(-92, 0)
         frame = Frame((fisheye([*pole, (at_the_rim, 4, BLUE)], mount),), captured_ns=step * 10**8)
-        pipeline = pipeline or Detecting(config, held).start(
-            build_setup(camera, has_attitude=True), frame
+        pipeline = pipeline or pipeline_for(
+            config, build_setup(camera, has_attitude=True), frame, held
         )
-        seen = result_of(pipeline.analyse("a", step, frame))
+        seen = result_of(to_message(pipeline.process(frame, step)))
         found = {one.label: one for one in seen.detections}
         assert degrees_between(found["red"].bearing_ned, bearing(20, -38)) < 0.5
         assert degrees_between(found["red"].bearing, bearing(20, -38) @ held.ned_from_body) < 0.5
@@ -112,7 +109,7 @@ def test_a_levelled_label_map_answers_in_the_body_frame(tmp_path, lens_file):
         CameraConfig(lens=lens_file, mount="down", field_deg=(30, 100)), has_attitude=True
     )
     config = SegmenterConfig(model=write_color_segmenter(tmp_path / "s.onnx"))
-    ground = result_of(Labelling(config, held).start(setup, frame).analyse("a", 0, frame))
+    ground = result_of(to_message(pipeline_for(config, setup, frame, held).process(frame)))
     azimuth, elevation = np.degrees([np.arctan2(ball[1], ball[0]), -np.arcsin(ball[2])])
     assert ground.label_toward(ball) == ground.label_at(azimuth, elevation) == "red"
     assert ground.label_at(azimuth + 15, elevation) == "grey"
@@ -131,10 +128,10 @@ def test_no_lens_loses_what_is_below_30_degrees_at_any_attitude(field_deg, mount
     planner, random = Planner(camera, "auto", np.radians(35)), np.random.default_rng(0)
     size_px = planner.natural_size(640, 32)
     assert np.prod(size_px) < 2.4 * np.prod(Planner(camera).natural_size(640, 32))
-    views, field = planner.layout(size_px).views, Coverage(camera).bearings[::97]
+    views, field = planner.layout(size_px).views, FieldOfView(camera).bearings[::97]
     for angles in random.uniform(-1, 1, (40, 3)) * (180, 60, 180):
         ned_from_body = Held(*angles).ned_from_body
-        tilt = tilt_for(ned_from_body, np.radians(35) * planner.is_stabilized)
+        tilt = stabilizing_rotation(ned_from_body, np.radians(35) * planner.is_stabilized)
         needed = field[field @ ned_from_body[2] > -0.45] @ tilt.T
         shown = [v.rect.contains(points) for v in views for points in v.points_showing(needed)]
         assert np.any(shown, axis=0).sum() >= 0.99 * len(needed)
@@ -152,9 +149,9 @@ def test_what_comes_out_from_behind_the_airframe_is_not_approaching(
     pipeline, found = None, []
     for step in range(25):
         frame = Frame((fisheye([(bearing(-4 + step / 2, -25), 8, RED)]),), captured_ns=step * 10**8)
-        pipeline = pipeline or Detecting(
-            DetectorConfig(model=color_model, input_size="512x256")
-        ).start(setup, frame)
-        found += pipeline.analyse("a", step, frame).detections
+        pipeline = pipeline or pipeline_for(
+            DetectorConfig(model=color_model, input_size="512x256"), setup, frame
+        )
+        found += to_message(pipeline.process(frame, step)).detections
     assert len(found) > 15
     assert not any(one.HasField("time_to_contact_s") for one in found)

@@ -16,7 +16,9 @@ from benchmarks.running import replay
 from ringsight import Client
 from ringsight.capture.frame import Frame
 from ringsight.config import CameraConfig, DetectorConfig, build_setup
-from ringsight.service.detecting import Detecting
+from ringsight.outputs.messages import to_message
+from ringsight.pipeline.pipeline import PipelineFactory
+from ringsight.world.world import World
 from tests.support.autopilot import HOME_DEG, in_step_with, log_of, on_udp
 from tests.support.color_model import BLUE, RED
 from tests.support.color_segmenter import write_color_segmenter
@@ -112,7 +114,9 @@ def test_replay_with_a_log(tmp_path, color_model, lens_file, spin):
 
 
 def test_two_cameras_share_an_id_across_their_overlap(color_model, lens_file):
-    detecting = Detecting(DetectorConfig(model=color_model, input_size="320x320"))
+    factory = PipelineFactory(
+        DetectorConfig(model=color_model, input_size="320x320"), world=World(tracks=True)
+    )
     pipelines, ids = {}, {"forward": [], "down": []}
     for step, elevation in enumerate(range(50, -91, -4)):
         for mount, found in ids.items():
@@ -122,9 +126,9 @@ def test_two_cameras_share_an_id_across_their_overlap(color_model, lens_file):
             )
             setup = build_setup(CameraConfig(lens=lens_file, mount=mount, field_deg=(0, 70)))
             pipeline = pipelines.get(mount) or pipelines.setdefault(
-                mount, detecting.start(setup, frame)
+                mount, factory.create(setup, frame, mount)
             )
-            found += [one.track_id for one in pipeline.analyse(mount, step, frame).detections]
+            found += [one.track_id for one in to_message(pipeline.process(frame, step)).detections]
     assert min(map(len, ids.values())) > 15
     assert {*ids["forward"], *ids["down"]} == {1}
 

@@ -5,11 +5,13 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from ringsight.capture.frame import Frame
-from ringsight.perception.label_graph import SEAM, append_labels
-from ringsight.perception.segmenter import Segmenter
-from ringsight.perception.segmenter_model import segmenter_metadata
-from ringsight.service import segmenting
+from ringsight.networks.families import load_network
+from ringsight.networks.semantic import SEAM, LogitsFormat, aerial_pass_metadata, append_labels
+from ringsight.outputs.messages import label_map_message
+from ringsight.runtime.backends import open_engine
+from ringsight.runtime.runners import open_runner
 from ringsight.stopwatch import Stopwatch
+from ringsight.views.planner import Planner
 from ringsight.wire import ringsight_pb2 as pb
 from ringsight.wire.label_map import LabelMap
 
@@ -56,9 +58,7 @@ def write_color_segmenter(path, *, domain="images", trained_px=(640, 640), poiso
     }
     model = _model(nodes, constants)
     append_labels(model)
-    metadata = segmenter_metadata(
-        LABELS, trained_px, domain, "[[0, 0], [1, 1], [2, 2]]", wraps=True
-    )
+    metadata = aerial_pass_metadata(LABELS, trained_px, domain, "[[0, 0], [1, 1], [2, 2]]")
     helper.set_model_props(model, {key: str(value) for key, value in metadata.items()})
     onnx.save(model, path)
     return path
@@ -80,20 +80,33 @@ def write_logits_model(path, mean, std, *, size=None, opset=17, half=False):
     return path
 
 
+def load_segmenter(path, classes=(), mean=(), std=()):
+    return load_network(path, "segmenter", LogitsFormat(classes, mean, std))
+
+
+class Segmenter:
+    """A fitted network on one camera, without the pipeline's checks of the picture."""
+
+    def __init__(self, network, engine, planner):
+        self.network, self.engine, self._views = network, engine, network.plan_views(planner)
+        self.layout, self._runner = (
+            self._views.layout,
+            open_runner(network.outputs_of(engine), self._views),
+        )
+
+    def segment(self, frame, watch):
+        return self.network.decode(self._runner.run(frame, watch), self._views)
+
+
 def segmenter_for(model, camera, views="auto", size_px=None, backend="cpu", precision="fp16"):
-    wanted = segmenting.choose_input(model, camera, views, size_px)
-    layout = segmenting.lay_out_views(model, camera, wanted, views)
-    engine = segmenting.open_segmenter_engine(model, layout, backend, precision)
-    segmenter = Segmenter(model, engine)
-    segmenter.look_through(layout)
-    return segmenter
+    planner = Planner(camera, views)
+    network = model.fitted_to(planner, size_px)
+    return Segmenter(network, open_engine(network, backend, precision), planner)
 
 
 def label_map(segmenter, picture):
     """By way of the wire's bytes."""
-    height, width = picture.shape[:2]
-    header = pb.Header(status=pb.STATUS_OK)
-    message = pb.LabelMap(header=header, image_width=width, image_height=height)
-    segments = segmenter.segment(Frame((picture,)), Stopwatch())
-    segmenting.fill_label_map(message, segments, segmenter.labels)
+    found = segmenter.segment(Frame((picture,)), Stopwatch())
+    message = label_map_message(found, segmenter.network.labels)
+    message.image_height, message.image_width = picture.shape[:2]
     return LabelMap.from_message(pb.LabelMap.FromString(message.SerializeToString()))

@@ -91,8 +91,8 @@ def write_config(folder, **tables):
         + "".join(f"{key} = {json.dumps(value, default=str)}\n" for key, value in table.items())
         for name, table in tables.items()
     )
-    (folder / "setup.toml").write_text(text)
-    return folder / "setup.toml"
+    (folder / "rig.toml").write_text(text)
+    return folder / "rig.toml"
 
 
 class Flight(Listener):

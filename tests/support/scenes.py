@@ -7,8 +7,10 @@ import av
 import numpy as np
 
 from ringsight.capture.frame import Frame
-from ringsight.config import CameraConfig, DetectorConfig, build_setup
-from ringsight.service.detecting import Detecting
+from ringsight.config import CameraConfig, Config, DetectorConfig, build_setup
+from ringsight.outputs.messages import to_message
+from ringsight.pipeline.pipeline import load_factories
+from ringsight.telemetry.pose import NO_POSES
 from ringsight.wire.results import Seen
 from tests.support.color_model import RED
 
@@ -67,6 +69,13 @@ def flat(size, *boxes_xywh, color=RED):
     return picture
 
 
+def pipeline_for(section, setup, first, poses=NO_POSES):
+    """As the service makes it for a config with this one network."""
+    role = "detector" if isinstance(section, DetectorConfig) else "segmenter"
+    (factory,) = load_factories(Config(**{role: section}), poses)
+    return factory.create(setup, first, "a")
+
+
 class Eyes:
     """The real pipeline and messages, in this process."""
 
@@ -77,8 +86,8 @@ class Eyes:
 
     def __call__(self, picture):
         frame = picture if isinstance(picture, Frame) else Frame((picture,))
-        self.pipeline = self.pipeline or Detecting(self._config).start(self._setup, frame)
-        return Seen.from_message(self.pipeline.analyse("a", 0, frame))
+        self.pipeline = self.pipeline or pipeline_for(self._config, self._setup, frame)
+        return Seen.from_message(to_message(self.pipeline.process(frame)))
 
 
 def write_video(path, pictures, *, times_ms=None, pix_fmt="yuv420p", codec="libx264", **options):

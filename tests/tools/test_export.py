@@ -14,16 +14,19 @@ from numpy.testing import assert_allclose
 from ringsight.capture.footage import open_footage
 from ringsight.capture.images import read_image
 from ringsight.errors import ModelError
-from ringsight.perception.backends import open_engine
-from ringsight.perception.detector import Detector, Filters
-from ringsight.perception.model import read_model
-from ringsight.perception.parity import synthetic_picture, whole_graph
-from ringsight.perception.sparse_engine import SparseEngine
-from ringsight.stopwatch import Stopwatch
-from ringsight.views.camera import Camera
-from ringsight.views.planner import Planner
-from ringsight_export import export as export_module
-from ringsight_export.checkpoint import load_checkpoint, load_ultralytics, sample_images
+from ringsight.networks.detector import DetectorSettings
+from ringsight.networks.families import load_network
+from ringsight.networks.yolo.sparse_engine import SparseEngine
+from ringsight.pipeline.pipeline import Pipeline
+from ringsight.runtime.backends import open_engine
+from ringsight.runtime.parity import reference_engine, synthetic_picture
+from ringsight.views.camera_setup import CameraSetup
+from ringsight_export.checkpoint import (
+    UltralyticsCheckpoint,
+    load_checkpoint,
+    load_ultralytics,
+    sample_images,
+)
 from ringsight_export.export import ExportJob, export
 from tests.support.processes import assert_refused, ringsight
 from tests.support.scenes import Eyes
@@ -60,7 +63,7 @@ def test_each_family_exports_and_runs_sparsely(family, tmp_path):
     assert str(tmp_path).encode() not in (tmp_path / "m.onnx").read_bytes()
     eyes = Eyes(tmp_path / "m.onnx")
     assert eyes(read_image(sample_images() / "bus.jpg")).status == "ok"
-    assert isinstance(eyes.pipeline.detector.engine, SparseEngine)
+    assert isinstance(eyes.pipeline.engine, SparseEngine)
 
     export(ExportJob(source=tmp_path / "m.onnx", output=tmp_path / "half.onnx", precision="fp16"))
     onnx.checker.check_model(tmp_path / "half.onnx", full_check=True)
@@ -101,20 +104,18 @@ def test_ultralytics_own_fp16_export_runs_on_a_cpu(weights, tmp_path):
 
 
 def test_the_sparse_engine_gives_the_whole_graphs_answers(data, stock_onnx):
-    model = read_model(stock_onnx)
-    engines = open_engine(model, (640, 640), "cpu", "fp32"), whole_graph(model, (640, 640))
+    model = load_network(stock_onnx).with_settings(DetectorSettings(score_threshold=0.1))
+    engines = open_engine(model, "cpu", "fp32"), reference_engine(model)
     assert isinstance(engines[0], SparseEngine)
-    detectors = [Detector(model, engine, Filters(score_threshold=0.1)) for engine in engines]
+    pipelines = [Pipeline(model, engine, CameraSetup()) for engine in engines]
     for frame in list(open_footage(data / "coco_val50/images"))[:25]:
-        for detector in detectors:
-            detector.look_through(Planner(Camera(frame.size_px)).layout((640, 640)))
-        sparse, whole = (detector.detect(frame, Stopwatch())[0] for detector in detectors)
+        sparse, whole = (pipeline.process(frame).found for pipeline in pipelines)
         assert_allclose(sparse.scores, whole.scores, atol=1e-5)
         assert_allclose(sparse.outlines_px.points, whole.outlines_px.points, atol=0.05)
 
 
 def test_an_export_that_differs_is_not_written(weights, tmp_path, monkeypatch):
-    def damaged(*arguments, to_onnx=export_module.to_onnx):
+    def damaged(*arguments, to_onnx=UltralyticsCheckpoint.to_onnx):
         graph = to_onnx(*arguments)
         (bias,) = [one for one in graph.graph.initializer if one.name.endswith("cv3.2.2.bias")]
         bias.CopyFrom(
@@ -122,7 +123,7 @@ def test_an_export_that_differs_is_not_written(weights, tmp_path, monkeypatch):
         )
         return graph
 
-    monkeypatch.setattr(export_module, "to_onnx", damaged)
+    monkeypatch.setattr(UltralyticsCheckpoint, "to_onnx", damaged)
     with pytest.raises(ModelError, match="differs from its source"):
         export(ExportJob(source=weights, output=tmp_path / "m.onnx", size_px=(320, 320)))
     assert not list(tmp_path.iterdir())
@@ -173,11 +174,11 @@ def test_wrong_checkpoints(tmp_path):
             return os.mkdir, (str(tmp_path / "sprung"),)
 
     torch.save({"model": Trap()}, tmp_path / "trap.pt")
-    load_ultralytics().YOLO("yolov8n.yaml").save(tmp_path / "boxes.pt")
+    load_ultralytics().YOLO("yolov8n-pose.yaml").save(tmp_path / "pose.pt")
     (tmp_path / "text.pt").write_text("words")
     for name, cause in [
         ("trap", "no YOLO checkpoint"),
-        ("boxes", "without masks"),
+        ("pose", "is a 'pose' model"),
         ("text", "no YOLO"),
     ]:
         done = ringsight("replay", sample_images(), "--detector", tmp_path / f"{name}.pt")

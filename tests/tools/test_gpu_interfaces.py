@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ringsight.perception.cuda_network import decoder_source
+from ringsight.networks.yolo.head import decoder_source
 from ringsight.runtime.cuda_sampler import mesh_source, sampler_source
 from tests.support import fake_tensorrt
 

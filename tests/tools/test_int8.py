@@ -9,11 +9,10 @@ from onnx import numpy_helper
 from ringsight import bundled
 from ringsight.capture.footage import open_footage
 from ringsight.errors import ModelError
-from ringsight.perception.backends import open_engine
-from ringsight.perception.model import read_model
-from ringsight.perception.parity import synthetic_picture
-from ringsight.perception.segmenter_model import read_segmenter
+from ringsight.networks.families import load_network
+from ringsight.runtime.backends import open_engine
 from ringsight.runtime.engine import cpu_has_bfloat16
+from ringsight.runtime.parity import synthetic_picture
 from ringsight_export import quantize
 from ringsight_export.checkpoint import load_checkpoint
 from ringsight_export.int8_check import SegmenterCheck
@@ -24,7 +23,7 @@ CAMERA = "--lens", bundled.LENS, "--mount", "down"
 
 @pytest.fixture(autouse=True)
 def _few_frames(monkeypatch):
-    monkeypatch.setattr("ringsight_export.int8._MOST_FRAMES", 16)
+    monkeypatch.setattr("ringsight_export.int8._MAX_FRAMES", 16)
 
 
 def to_int8(source, output, footage=bundled.CLIP):
@@ -98,7 +97,7 @@ def test_poor_footage_is_refused(noise, words, tmp_path, cli):
 
 
 def test_a_segmenter_is_not_judged_on_footage_that_lacks_most_classes():
-    model = replace(read_segmenter(bundled.SEGMENTER), wraps=False)
+    model = replace(load_network(bundled.SEGMENTER), size_px=(256, 128), wraps=False)
     sky_over_grass = np.repeat(np.uint8([[[235, 190, 150]], [[60, 130, 80]]]), 64, 0).repeat(256, 1)
     with pytest.raises(ModelError, match=r"only [23] of its 10 classes"):
         SegmenterCheck(model, model, [sky_over_grass]).scores()
@@ -110,6 +109,6 @@ def test_an_old_opset_is_raised(weights, tmp_path):
 
 
 def test_bf16_is_used_only_when_asked_for():
-    model = read_model(bundled.DETECTOR)
-    assert "ONNX Runtime" in open_engine(model, (256, 128), "cpu").name
-    assert ("BF16" in open_engine(model, (256, 128), "cpu", "bf16").name) == cpu_has_bfloat16()
+    model = replace(load_network(bundled.DETECTOR), size_px=(256, 128))
+    assert "ONNX Runtime" in open_engine(model, "cpu").name
+    assert ("BF16" in open_engine(model, "cpu", "bf16").name) == cpu_has_bfloat16()

@@ -12,9 +12,8 @@ import torch
 
 from ringsight.cli.main import main
 from ringsight.errors import ModelError
-from ringsight.perception.checkpoints import load_model
-from ringsight.perception.model_file import SEGMENTER_TASK
-from ringsight.service.segmenting import load_segmenter
+from ringsight.networks.families import load_network
+from ringsight.runtime.model import SEGMENTER_TASK
 from ringsight.views.camera import Camera
 from ringsight_export import segmenter as exporter
 from ringsight_export.export import ExportJob, export
@@ -100,7 +99,7 @@ def test_rolling_a_panorama_by_half_a_turn_keeps_its_labels(trained, tmp_path):
     content = torch.load(trained) | {"diet": "panoramas", "size_px": (512, 64)}
     torch.save(content, tmp_path / "m.pt")
     export(ExportJob(source=tmp_path / "m.pt", output=tmp_path / "m.onnx"))
-    segmenter = segmenter_for(load_segmenter(tmp_path / "m.onnx"), Camera((512, 64)))
+    segmenter = segmenter_for(load_network(tmp_path / "m.onnx"), Camera((512, 64)))
     picture = np.hstack([scene(seed, (32, 64))[0] for seed in range(16)])[..., ::-1]
     plain, rolled = (label_map(segmenter, np.roll(picture, n, 1)).class_ids for n in (16, 272))
     assert len(np.unique(plain)) == 3
@@ -116,13 +115,13 @@ def test_an_export_that_differs_is_not_written(trained, tmp_path, monkeypatch):
 
 def test_flight_loads_a_checkpoint_without_torch(trained):
     program = (
-        "import sys, pathlib, ringsight.cli.main as cli, ringsight.service.segmenting as s;"
-        f"print(*s.load_segmenter(pathlib.Path({str(trained)!r})).labels);"
+        "import sys, pathlib, ringsight.cli.main as cli, ringsight.networks.families as s;"
+        f"print(*s.load_network(pathlib.Path({str(trained)!r})).labels);"
         "import ringsight.cli.train, ringsight.cli.evaluate; sys.exit('torch' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "0 1 2\n"
     with pytest.raises(ModelError, match="is a segmenter, not a detector"):
-        load_model(trained)
+        load_network(trained, "detector")
 
 
 def test_a_stopped_run_resumes_to_the_same_weights(blocks, tmp_path, monkeypatch, capsys):

@@ -8,7 +8,7 @@ from ringsight.geometry.mounts import Mount
 from ringsight.views.camera import Camera
 from ringsight.views.camera_setup import CameraSetup
 from ringsight.views.label_grid import LabelGrid
-from ringsight.views.label_planner import LabelPlanner, SegmenterInput
+from ringsight.views.planner import Planner
 from ringsight.views.table import build_table
 from ringsight.wire.label_map import pack_cells, unpack_cells
 from ringsight_training.dataset.projection import paper_lens
@@ -48,10 +48,10 @@ def test_a_wire_stays_whole_through_views_and_the_wire_format(pitch_deg, tmp_pat
         .read(pair)
         .labels
     )
-    layout = LabelPlanner(Camera((1200, 1200), setup.lens, setup.mount, (0, np.pi / 2))).layout(
-        SegmenterInput(size_px)
-    )
-    cells = LabelGrid(layout, build_table(layout)).cells_from(labels)
+    layout = Planner(
+        Camera((1200, 1200), setup.lens, setup.mount, (0, np.pi / 2))
+    ).segmenter_layout(size_px, "images", wraps=False)
+    cells = LabelGrid(layout, build_table(layout)).resample(labels)
     assert pieces(unpack_cells(pack_cells(cells), *cells.shape[::-1])) == 1
 
 

@@ -2,16 +2,11 @@
 
 import argparse
 import json
-import os
-import platform
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ringsight.cli.options import seconds
 from ringsight.cli.settings import add_network_options, configured
-
-if TYPE_CHECKING:
-    from ringsight.service.bench import Timing
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -26,8 +21,6 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     from ringsight import bundled
     from ringsight.config import load_config
-    from ringsight.service import board
-    from ringsight.service.analyses import load_analyses
     from ringsight.service.bench import bench
 
     config = configured(options)
@@ -37,45 +30,9 @@ def run(options: argparse.Namespace) -> None:
         if not config.has_model:
             options.config = bundled.CONFIG
             config = configured(options)
-    config.require_cameras()
-    analyses = load_analyses(config)
-    timings = [
-        _as_json(timing)
-        for name, camera in config.cameras.items()
-        for timing in bench(
-            name,
-            camera,
-            analyses,
-            options.seconds,
-            has_attitude=bool(config.telemetry.source),
-        )
-    ]
-    report: dict[str, Any] = {
-        "machine": f"{platform.machine()}, {len(os.sched_getaffinity(0))} cores",
-        "memory_mb": round(board.resident_bytes() / 1e6),
-        "temperatures_c": board.temperatures_c(),
-        "timings": timings,
-    }
+    report = bench(config, options.seconds)
     options.release_notes()
     print(json.dumps(report) if options.json else _as_text(report))
-
-
-def _as_json(timing: "Timing") -> dict[str, Any]:
-    network = timing.network
-    return {
-        "camera": timing.camera,
-        "network": network.name,
-        "backend": network.backend,
-        "frames": timing.frames,
-        "image_px": timing.image_px,
-        "input_px": (network.input_width, network.input_height),
-        "runs": network.results,
-        "rate_hz": round(network.rate_hz, 2),
-        "stages_ms": {
-            one.stage: {p: round(getattr(one, f"{p}_ms"), 3) for p in ("p50", "p95", "p99")}
-            for one in network.latencies
-        },
-    }
 
 
 def _as_text(report: dict[str, Any]) -> str:

@@ -25,7 +25,7 @@ def run(options: argparse.Namespace) -> None:
     from rich.table import Column, Table
     from rich.text import Text
 
-    from ringsight.service.preflight import preflight
+    from ringsight.service.check import preflight
 
     rows = list(preflight(options.config, options.seconds, options.max_age))
     failed = [row.subject for row in rows if row.verdict == "FAIL"]

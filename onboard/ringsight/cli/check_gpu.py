@@ -21,6 +21,5 @@ def run(options: argparse.Namespace) -> None:
     from ringsight_export.gpu_check import check_gpu
 
     camera = overridden(CameraConfig(), vars(options))
-    detector = overridden(DetectorConfig(), vars(options))
-    for line in check_gpu(options.input, camera, detector):
+    for line in check_gpu(options.input, camera, overridden(DetectorConfig(), vars(options))):
         print(line, flush=True)

@@ -89,8 +89,7 @@ def camera_for(options: argparse.Namespace, recorded: CameraConfig | None = None
 
 def source_from(options: argparse.Namespace) -> Source:
     from ringsight.config import build_setup, overridden
-    from ringsight.perception.model_file import check_input_size
-    from ringsight.views.label_planner import STRIDE
+    from ringsight.runtime.model import check_input_size
     from ringsight_training.dataset.reading import recorded_camera
     from ringsight_training.dataset.writer import own_class_file
     from ringsight_training.segmenter.source import Source
@@ -98,7 +97,7 @@ def source_from(options: argparse.Namespace) -> Source:
     given = {"input_size": options.input_size, "views": options.views}
     segmenter = overridden(config_from(options).segmenter, given)
     if size_px := segmenter.input_size:
-        check_input_size(size_px, STRIDE)
+        check_input_size(size_px)
     return Source(
         folder=options.data,
         class_file=options.classes or own_class_file(options.data),

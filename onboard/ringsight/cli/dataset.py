@@ -190,7 +190,7 @@ def run(options: argparse.Namespace) -> None:
 
 def _prepare_warp(options: argparse.Namespace, data: DataSet) -> tuple[About, Maker]:
     from ringsight.config import build_setup, overridden
-    from ringsight.perception.model_file import check_input_size
+    from ringsight.runtime.model import check_input_size
     from ringsight_training.dataset.fisheye import Fisheye, Warping
     from ringsight_training.dataset.projection import paper_lens, with_lit_field
     from ringsight_training.dataset.writer import About
@@ -216,7 +216,7 @@ def _prepare_warp(options: argparse.Namespace, data: DataSet) -> tuple[About, Ma
         raise ConfigError("only views have an input size; give --views, or leave it out")
     input_px = None if camera.views == "raw" else input_px or (options.side_px, options.side_px)
     if input_px:
-        check_input_size(input_px, stride=32)
+        check_input_size(input_px)
     if unknown := set(options.thin) - set(data.map_names):
         raise ConfigError(
             f"no class mask has {min(unknown)!r}; objects are kept unbroken without --thin"

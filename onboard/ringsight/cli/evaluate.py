@@ -50,10 +50,10 @@ def run(options: argparse.Namespace) -> None:
 
 
 def scored(options: argparse.Namespace) -> dict[str, Any]:
-    from ringsight.perception.checkpoints import is_detector
+    from ringsight.networks.families import role_of
 
     with needs_train_extra("evaluating"):
-        if is_detector(options.model) and not (options.mean or options.std):
+        if not (options.mean or options.std) and role_of(options.model) == "detector":
             return evaluate_detector.report(options)
         return _report(options)
 

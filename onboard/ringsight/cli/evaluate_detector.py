@@ -24,7 +24,7 @@ _COLUMNS = {
 
 def report(options: argparse.Namespace) -> dict[str, Any]:
     from ringsight.config import build_setup, overridden
-    from ringsight.perception.checkpoints import load_model
+    from ringsight.networks.families import load_network
     from ringsight_training.dataset.reading import check, read_sources
     from ringsight_training.detector.evaluation import Notes, observe
     from ringsight_training.detector.metrics import scores_of
@@ -36,7 +36,7 @@ def report(options: argparse.Namespace) -> dict[str, Any]:
     )
     with TemporaryDirectory(prefix="ringsight-") as scratch:
         reading = reading_from(options, Path(scratch))
-        reading = replace(reading, stills=True, model_names=load_model(options.model).labels)
+        reading = replace(reading, stills=True, model_names=load_network(options.model).labels)
         data = read_sources([options.data], reading)
     if not (labelled := [item for item in data.items if item.things]):
         raise DataError(f"{options.data} has no labels; make them with ringsight dataset label")

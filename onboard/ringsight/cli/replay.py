@@ -4,8 +4,6 @@ import argparse
 import logging
 import os
 import sys
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,7 +12,7 @@ from ringsight.cli.settings import add_network_options, configured
 from ringsight.errors import ConfigError
 
 if TYPE_CHECKING:
-    from ringsight.replay.job import Summary
+    from ringsight.replay import ReplayJob
 
 _log = logging.getLogger(__name__)
 
@@ -49,32 +47,33 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def _is_standard_output(path: Path | None) -> bool:
-    """/dev/stdout can lead to a log that is being appended to, which must not be replaced."""
+    """Whether the path is standard output, which may be a log that must not be replaced."""
     if path is None or not path.exists():
         return path == Path("-")
     return os.path.samestat(path.stat(), os.fstat(1))
 
 
-def _plan(options: argparse.Namespace) -> "Callable[[Callable[[int, int | None], None]], Summary]":
+def _job_from(options: argparse.Namespace) -> "ReplayJob":
     from ringsight.config import CameraConfig, overridden
+    from ringsight.outputs.files import STANDARD_OUTPUT
     from ringsight.recording.reader import find_recording
-    from ringsight.replay.job import STANDARD_OUTPUT, ReplayJob
-    from ringsight.replay.republish import republish
-    from ringsight.replay.rerun import rerun
+    from ringsight.replay import ReplayJob
 
     config, recording, name = configured(options), find_recording(options.input), options.camera
     if options.republish and not recording:
         raise ConfigError(f"{options.input} is no recording; leave out --republish")
-    only_messages = recording and (options.republish or not config.has_model)
-    if recording and (name or not only_messages):
+    republish = bool(recording) and (options.republish or not config.has_model)
+    if recording and (name or not republish):
         lone = next(iter(config.cameras)) if len(config.cameras) == 1 else None
         name = chosen_camera(name or lone, recording.cameras(), options.input)
-    if config.cameras and not only_messages:
+    if config.cameras and not republish:
         name = chosen_camera(name, list(config.cameras), options.config)
     camera = overridden(config.cameras.get(name, CameraConfig()), vars(options))
-    cameras = {} if only_messages and not name else {name or "camera": camera}
-    job = ReplayJob(
+    cameras = {} if republish and not name else {name or "camera": camera}
+    return ReplayJob(
         footage=options.input,
+        recording=recording,
+        republish=republish,
         config=config.model_copy(update={"cameras": cameras}),
         config_file=options.config,
         telemetry=options.telemetry,
@@ -84,14 +83,13 @@ def _plan(options: argparse.Namespace) -> "Callable[[Callable[[int, int | None],
         endpoint=options.publish,
         realtime=options.realtime,
     )
-    return (
-        partial(republish, job, recording) if recording and only_messages else partial(rerun, job)
-    )
 
 
 def run(options: argparse.Namespace) -> None:
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
+
+    from ringsight.replay import replay
 
     progress = Progress(
         *Progress.get_default_columns(),
@@ -108,7 +106,7 @@ def run(options: argparse.Namespace) -> None:
         progress.update(task, completed=done, total=total)
 
     with progress:
-        summary = _plan(options)(show)
+        summary = replay(_job_from(options), show)
     frames = summary.statuses.total()
     statuses, labels = (
         ", ".join(f"{count} {name}" for name, count in counts.most_common())

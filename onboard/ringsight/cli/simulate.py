@@ -99,13 +99,12 @@ def _write_training_set(
     options: argparse.Namespace, setup: CameraSetup, folder: Path
 ) -> _NextSteps:
     from ringsight.config import load_config, overridden
-    from ringsight.perception.model_file import check_input_size
-    from ringsight.views.label_planner import STRIDE
+    from ringsight.runtime.model import check_input_size
     from ringsight_simulation.training_sets import writing_training_set
 
     size_px = overridden(load_config(bundled.CONFIG).detector, vars(options)).input_size
     assert size_px is not None
-    check_input_size(size_px, STRIDE)
+    check_input_size(size_px)
     seeds = range(options.seed, options.seed + options.frames)
     _work_through(writing_training_set(folder, setup, size_px, seeds), len(seeds))
     return [

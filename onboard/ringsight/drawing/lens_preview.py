@@ -21,12 +21,12 @@ _RING_BGR, _EDGE_BGR = (0, 215, 255), (80, 255, 80)
 
 
 def unfolded(frame: Frame, planner: Planner) -> Image:
-    """What a network with a free input size would see."""
+    """Returns what a network with a free input size would see."""
     return unfold_once(frame, planner.layout(planner.natural_size(_TRAINED_PX, _STRIDE)))
 
 
 def marked(frame: Frame, camera: Camera) -> Image:
-    """The frame with circles of equal angle off axis, and the edges of what is used."""
+    """Returns the frame with circles of equal angle off axis, and the edges of what is used."""
     assert camera.lens is not None
     scale = _MARKED_SIDE_PX / max(frame.size_px)
     picture = cv2.resize(frame.to_bgr(), None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
@@ -45,7 +45,7 @@ def marked(frame: Frame, camera: Camera) -> Image:
 
 
 def write_preview(path: Path, frame: Frame, planner: Planner) -> None:
-    """The marked frame above its views."""
+    """Writes the marked frame above its views."""
     pictures = marked(frame, planner.camera), unfolded(frame, planner)
     width = max(picture.shape[1] for picture in pictures)
     padded = [np.pad(p, ((0, 0), (0, width - p.shape[1]), (0, 0))) for p in pictures]

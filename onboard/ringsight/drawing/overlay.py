@@ -11,12 +11,10 @@ import numpy as np
 from ringsight.arrays import Floats, Image
 from ringsight.capture.frame import Frame
 from ringsight.drawing.segment_overlay import Tinter, draw_legend
-from ringsight.runtime.cpu_sampler import CpuSampler
-from ringsight.runtime.mesh_sampler import MeshSampler, Table, cpu_sampler_for
+from ringsight.runtime.cpu_sampler import CpuSampler, MeshSampler, cpu_sampler_for
 from ringsight.views.camera import Camera
 from ringsight.views.layout import Layout, UnfoldedView, View
-from ringsight.views.stabilizer import Stabilizer
-from ringsight.views.table import build_table
+from ringsight.views.views import Views
 from ringsight.wire.lines import frame_status, result_of
 from ringsight.wire.results import ResultMessage, Seen
 from ringsight.wire.segmented import Segmented
@@ -37,7 +35,7 @@ class Overlay:
     def draw(
         self, frame: Frame, results: Sequence[ResultMessage], layouts: Sequence[Layout]
     ) -> Image:
-        """Each result comes with the layout that it was found in."""
+        """Draws one frame's results, each of which comes with the layout that it was found in."""
         self._use(layouts)
         found = [result_of(message) for message in results]
         panels = zip(self._panels, found, layouts, strict=True)
@@ -49,7 +47,7 @@ class Overlay:
         return np.vstack([self._camera_image(frame, found, frame_status(results)), *views])
 
     def preview(self, frame: Frame, message: ResultMessage, layout: Layout, width_px: int) -> Image:
-        """The views alone or, if nothing is unfolded, the camera's image."""
+        """Draws the views alone or, if nothing is unfolded, the camera's image."""
         self._use([layout])
         result = result_of(message)
         if layout.is_raw:
@@ -73,13 +71,10 @@ class Overlay:
             for one in result.detections:
                 color = _COLORS[one.class_id % len(_COLORS)]
                 _outline(picture, one.mask.rings_px, color, round(3 * scale), closed=True)
-                write_text(
-                    picture,
-                    f"{one.label} {one.score:.2f}" + f" #{one.track_id}" * bool(one.track_id),
-                    one.center_px,
-                    color,
-                    scale,
-                )
+                text = f"{one.label} {one.score:.2f}"
+                if one.track_id:
+                    text += f" #{one.track_id}"
+                write_text(picture, text, one.center_px, color, scale)
         if status != "ok":
             write_text(picture, status.upper(), (10, 90 * scale), [0, 0, 255], 3 * scale)
         return picture
@@ -99,22 +94,16 @@ class _Panel:
         self._layout, self._tinter = layout, Tinter.of_views(layout)
 
     @cached_property
-    def _table(self) -> Table:
-        table = build_table(self._layout)
-        return (
-            table
-            if self._layout.camera.level_from_body is None
-            else Stabilizer(self._layout, table)
-        )
+    def _views(self) -> Views:
+        return Views(self._layout, stabilized=self._layout.camera.level_from_body is not None)
 
     @cached_property
     def _sampler(self) -> CpuSampler | MeshSampler:
-        return cpu_sampler_for(self._table)
+        return cpu_sampler_for(self._views.sampling)
 
     def draw(self, frame: Frame, result: Seen | Segmented, camera: Camera) -> Image:
         level_from_body = np.eye(3) if camera.level_from_body is None else camera.level_from_body
-        if isinstance(self._table, Stabilizer):
-            self._table.aim(level_from_body)
+        self._views.aim(level_from_body)
         views = np.ascontiguousarray(self._sampler.unfold(frame))
         if isinstance(result, Segmented):
             views = self._tinter.tint(views, replace(result, grid_from_body=None))  # both are level
@@ -153,7 +142,7 @@ def _outline(
 def write_text(
     picture: Image, text: str, at: tuple[float, ...], color: list[int], scale: float
 ) -> int:
-    """On a black ground. Gives its width."""
+    """Writes on a black ground, and returns the text's width."""
     (width, height), below = cv2.getTextSize(text, cv2.FONT_HERSHEY_SIMPLEX, scale, 1)
     x, y = max(0, min(round(at[0]), picture.shape[1] - width)), max(height, round(at[1]))
     cv2.rectangle(picture, (x, y - height), (x + width, y + below), (0, 0, 0), cv2.FILLED)

@@ -21,14 +21,14 @@ PALETTE = cv2.cvtColor(_HSV.astype(np.uint8)[:, None], cv2.COLOR_HSV2BGR)
 
 
 def tinted(picture: Image, class_ids: Image) -> Image:
-    """A copy. What is not seen keeps its colours."""
+    """Returns a tinted copy, in which what is not seen keeps its colours."""
     colors = cv2.applyColorMap(class_ids, PALETTE)
     blend = cv2.addWeighted(picture, 1 - _OPACITY, colors, _OPACITY, 0)
     return cv2.copyTo(picture, (class_ids == NOT_SEEN).view(np.uint8), blend)
 
 
 def draw_legend(picture: Image, class_shares: dict[str, float]) -> None:
-    """The classes that are there, in the top right corner. The shares are in the order of ids."""
+    """Lists the classes that are there in the top right corner. The shares are in id order."""
     scale, font = max(0.35, picture.shape[1] / 2400), cv2.FONT_HERSHEY_SIMPLEX
     lines = [
         (class_id, f"{label} {share:.0%}")
@@ -46,7 +46,7 @@ def draw_legend(picture: Image, class_shares: dict[str, float]) -> None:
 
 
 class Tinter:
-    """For one picture's geometry. It remembers each pixel's cell until the map's grid changes."""
+    """Tints pictures of one geometry. It remembers each pixel's cell until the grid changes."""
 
     def __init__(self, size_px: Size, bearings: Callable[[], Floats]) -> None:
         self._size_px, self._bearings = size_px, bearings
@@ -59,7 +59,7 @@ class Tinter:
 
     @classmethod
     def of_views(cls, layout: Layout) -> "Tinter":
-        """Any network's views, of a camera with a lens."""
+        """Makes one for any network's views, of a camera with a lens."""
 
         def bearings() -> Floats:
             points = pixel_grid(layout.size_px)
@@ -71,7 +71,7 @@ class Tinter:
         return cls(layout.size_px, bearings)
 
     def class_ids(self, labels: LabelMap) -> Image:
-        """For each pixel of the picture."""
+        """Returns the class of each pixel of the picture."""
         if not labels.class_ids.size:
             return np.full(self._size_px[::-1], NOT_SEEN, np.uint8)
         if labels.grid is None:

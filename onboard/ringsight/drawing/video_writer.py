@@ -50,7 +50,7 @@ class VideoWriter:
 
 
 def _fitted(picture: Image, width: int, height: int) -> Image:
-    """A folder's images may differ in size, but a video's frames may not."""
+    """Shrinks and pads a picture, as a folder's images may differ in size."""
     scale = min(width / picture.shape[1], height / picture.shape[0])
     if scale < 1:
         size = [max(1, int(side * scale)) for side in picture.shape[1::-1]]

@@ -19,7 +19,6 @@ from ringsight.capture.frame import Frame
 from ringsight.errors import SourceError
 from ringsight.files import require_file
 from ringsight.recording.folder import flights_in, parts_in
-from ringsight.service.world_messages import read_pose
 from ringsight.telemetry.pose import Pose
 from ringsight.wire import ringsight_pb2 as pb
 from ringsight.wire.framing import (
@@ -31,11 +30,11 @@ _log = logging.getLogger(__name__)
 
 _MAGIC = b"\x89MCAP0\r\n"
 _POSES_KEPT = 4
-_MOST_RECORD_BYTES = 1 << 30
+_MAX_RECORD_BYTES = 1 << 30
 
 
 def find_recording(path: Path) -> "Recording | None":
-    """None if `path` is other footage."""
+    """Opens a flight's folder or one of its parts. Returns None for other footage."""
     if not path.is_dir():
         if path.suffix.lower() != ".mcap":
             return None
@@ -57,7 +56,7 @@ class Recording:
         self.name, self.paths = name, paths
 
     def messages(self, *, warn: bool = True) -> Iterator[tuple[str, Message]]:
-        """In the order in which they were written."""
+        """Yields each topic and message, in the order in which they were written."""
         for path in self.paths:
             for topic, payload in _records(path, warn):
                 kind = kind_of_topic(topic)
@@ -85,7 +84,7 @@ class Recording:
 def _records(path: Path, warn: bool) -> Iterator[tuple[str, bytes]]:
     topics: dict[int, str] = {}
     with path.open("rb") as file:
-        reader = StreamReader(file, validate_crcs=True, record_size_limit=_MOST_RECORD_BYTES)
+        reader = StreamReader(file, validate_crcs=True, record_size_limit=_MAX_RECORD_BYTES)
         try:
             for record in reader.records:
                 if isinstance(record, Channel):
@@ -101,6 +100,17 @@ def _records(path: Path, warn: bool) -> Iterator[tuple[str, bytes]]:
                 _log.warning("%s %s: all before that was read", path, what)
 
 
+def _read_pose(message: pb.Pose) -> Pose | None:
+    if len(message.attitude) != 4:
+        return None
+    has_place = message.HasField("latitude_deg")
+    return Pose(
+        np.array(message.attitude),
+        message.height_m if message.HasField("height_m") else None,
+        (message.latitude_deg, message.longitude_deg) if has_place else None,
+    )
+
+
 class RecordedFrames:
     """One camera's frames, as footage."""
 
@@ -112,7 +122,7 @@ class RecordedFrames:
         self._poses: deque[tuple[int, Pose | None]] = deque(maxlen=_POSES_KEPT)
 
     def pose_at(self, captured_ns: int) -> Pose | None:
-        """Of a frame that was read lately. Another thread may be reading the next."""
+        """Returns the pose of a recent frame. Another thread may be reading the next one."""
         return dict(self._poses.copy()).get(captured_ns)
 
     def __iter__(self) -> Iterator[Frame]:
@@ -125,7 +135,7 @@ class RecordedFrames:
             picture = cv2.imdecode(np.frombuffer(message.jpeg, np.uint8), cv2.IMREAD_COLOR)
             if picture is None:
                 raise SourceError(f"frame {message.frame} of {self._recording.name} is no JPEG")
-            self._poses.append((header.captured_ns - first_ns, read_pose(message.pose)))
+            self._poses.append((header.captured_ns - first_ns, _read_pose(message.pose)))
             yield Frame(
                 (picture,),
                 captured_ns=header.captured_ns - first_ns,

@@ -1,1 +1,1 @@
-"""Pixel sampling and inference engines, on the CPU and on CUDA."""
+"""Runs models: their files, engines, samplers and runners, on the CPU and on CUDA."""

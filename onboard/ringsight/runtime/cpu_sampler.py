@@ -1,4 +1,4 @@
-"""Follows a sampling table with OpenCV. `sample.cu` does the same on a GPU."""
+"""Unfolds frames with OpenCV. `sample.cu` and `mesh.cu` do the same on a GPU."""
 
 import cv2
 import numpy as np
@@ -6,6 +6,7 @@ import numpy as np
 from ringsight.arrays import Bools, Floats, Image
 from ringsight.capture.frame import Frame, PixelFormat
 from ringsight.views.layout import Layout
+from ringsight.views.stabilizer import Stabilizer
 from ringsight.views.table import FILL_LEVEL, UNSEEN, SamplingTable, build_table
 
 
@@ -16,7 +17,7 @@ def halve(plane: Image, into: Image | None = None) -> Image:
 
 
 class _PlaneSampler:
-    """The halvings of one plane lie in one atlas, so that a single remap reads them all."""
+    """Samples one plane. Its mip levels lie in one atlas, so a single remap reads them all."""
 
     def __init__(self, table: SamplingTable, shape: tuple[int, int, int], halved: int) -> None:
         seen = table.levels != UNSEEN
@@ -51,7 +52,7 @@ class _PlaneSampler:
         self._whole = self._as_resize(seen) if len(used) == 1 else None
 
     def _as_resize(self, seen: Bools) -> tuple[slice, slice] | None:
-        """The place of the whole plane, if the table only scales it, as without a lens."""
+        """Returns the place of the whole plane if the table only scales it, as without a lens."""
         left, top, width, height = cv2.boundingRect(seen.view(np.uint8))
         place = slice(top, top + height), slice(left, left + width)
         for axis, count in enumerate([width, height]):
@@ -78,12 +79,14 @@ class _PlaneSampler:
 
 
 class CpuSampler:
+    """Samples frames through a fixed table."""
+
     def __init__(self, table: SamplingTable) -> None:
         self._table = table
         self._planes: dict[PixelFormat, list[_PlaneSampler]] = {}
 
     def unfold(self, frame: Frame) -> Image:
-        """The network's input as a BGR picture."""
+        """Returns the network's input as a BGR picture."""
         pixel_format = frame.pixel_format
         if pixel_format not in self._planes:
             shapes = pixel_format.plane_shapes(self._table.source_px)
@@ -98,18 +101,52 @@ class CpuSampler:
         return cv2.transform(cv2.merge(channels), frame.colors.bgr_from_yuv)
 
 
+class MeshSampler:
+    """Samples frames through a stabilizer's meshes."""
+
+    def __init__(self, stabilizer: Stabilizer) -> None:
+        self._stabilizer = stabilizer
+        self._grey = np.full((*stabilizer.size_px[::-1], 3), FILL_LEVEL, np.uint8)
+
+    def unfold(self, frame: Frame) -> Image:
+        """Returns the network's input as a BGR picture, as the stabilizer is aimed now."""
+        stabilizer, picture = self._stabilizer, self._grey.copy()
+        pyramids = [[plane] for plane in frame.planes]
+        for mesh in stabilizer.meshes:
+            maps: dict[int, Floats] = {}
+            channels = []
+            for pyramid, (_, halved) in zip(pyramids, frame.pixel_format.value, strict=True):
+                level = max(mesh.mip_level, halved)
+                while len(pyramid) <= level - halved:
+                    pyramid.append(halve(pyramid[-1]))
+                if level not in maps:
+                    maps[level] = mesh.interpolate(
+                        (stabilizer.positions + 0.5) / (1 << level) - 0.5
+                    )
+                source = pyramid[level - halved]
+                channels.append(
+                    cv2.remap(
+                        source, maps[level], None, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE
+                    )
+                )
+            here = picture[mesh.rect.slices]
+            if frame.pixel_format.is_yuv:
+                cv2.transform(cv2.merge(channels), frame.colors.bgr_from_yuv, here)
+            else:
+                here[...] = channels[0][..., :3]
+        return cv2.copyTo(self._grey, stabilizer.unseen(), picture)
+
+
+def cpu_sampler_for(sampling: SamplingTable | Stabilizer) -> CpuSampler | MeshSampler:
+    return MeshSampler(sampling) if isinstance(sampling, Stabilizer) else CpuSampler(sampling)
+
+
 def unfold_once(frame: Frame, layout: Layout) -> Image:
     return CpuSampler(build_table(layout)).unfold(frame)
 
 
 def fill_tensor(tensor: Floats, picture: Image) -> None:
-    """BGR bytes to (1, 3, height, width) RGB from 0 to 1."""
-    channels = tensor[0, ::-1]
-    pixels = channels.transpose(1, 2, 0)
-    is_interleaved = pixels.flags.c_contiguous
-    parts = (
-        [(pixels, picture)] if is_interleaved else zip(channels, cv2.split(picture), strict=True)
-    )
-    for floats, levels in parts:
+    """Writes BGR bytes into a (1, 3, height, width) tensor as RGB from 0 to 1."""
+    for floats, levels in zip(tensor[0, ::-1], cv2.split(picture), strict=True):
         # Five times as fast as numpy. It writes in place, unless the tensor is of half precision.
         floats[...] = cv2.addWeighted(levels, 1 / 255, levels, 0, 0, floats, cv2.CV_32F)

@@ -8,9 +8,8 @@ import numpy as np
 from ringsight.capture.frame import Frame, PixelFormat
 from ringsight.runtime.cuda_support import Mirrored, kernel_source, launch
 from ringsight.runtime.engine import Array, allocate, load_cupy
-from ringsight.runtime.mesh_sampler import Table
 from ringsight.views.stabilizer import Stabilizer
-from ringsight.views.table import FILL_LEVEL, UNSEEN
+from ringsight.views.table import FILL_LEVEL, UNSEEN, SamplingTable
 
 
 def sampler_source(dtype: np.dtype[Any]) -> str:
@@ -23,7 +22,7 @@ def mesh_source() -> str:
     return kernel_source("ringsight.runtime", "mesh.cu", UNSEEN=UNSEEN)
 
 
-def _resident(values: Array, stream: Any) -> Array:
+def _on_device(values: Array, stream: Any) -> Array:
     array = allocate("cuda", values.shape, values.dtype)
     array.set(values, stream=stream)
     stream.synchronize()
@@ -35,12 +34,12 @@ class _MeshTable:
 
     def __init__(self, stabilizer: Stabilizer, stream: Any) -> None:
         self._stabilizer, self._stream = stabilizer, stream
-        self._kernel = load_cupy().RawKernel(mesh_source(), "spread")
+        self._kernel = load_cupy().RawKernel(mesh_source(), "interpolate_mesh")
         shape = stabilizer.size_px[::-1]
-        self.positions = _resident(np.zeros((*shape, 2), np.float32), stream)
-        self.levels = _resident(np.full(shape, UNSEEN, np.uint8), stream)
+        self.positions = _on_device(np.zeros((*shape, 2), np.float32), stream)
+        self.levels = _on_device(np.full(shape, UNSEEN, np.uint8), stream)
         self._usable = (
-            self.levels if stabilizer.usable is None else _resident(stabilizer.usable, stream)
+            self.levels if stabilizer.usable is None else _on_device(stabilizer.usable, stream)
         )
         self._nodes = [
             Mirrored(one.shape, np.float32) for one in (stabilizer.positions, stabilizer.margins)
@@ -54,11 +53,11 @@ class _MeshTable:
         stabilizer = self._stabilizer
         for nodes in self._nodes:
             nodes.upload(self._stream)
-        for patch in stabilizer.patches:
-            rect = patch.rect
+        for mesh in stabilizer.meshes:
+            rect = mesh.rect
             arguments = (
-                *(self._nodes[0].device, self._nodes[1].device, patch.first, patch.shape[1]),
-                *(patch.step_px, patch.level, rect.x, rect.y, rect.width, rect.height),
+                *(self._nodes[0].device, self._nodes[1].device, mesh.first, mesh.shape[1]),
+                *(mesh.step_px, mesh.mip_level, rect.x, rect.y, rect.width, rect.height),
                 *(stabilizer.size_px[0], self._usable, int(stabilizer.usable is not None)),
                 *(*stabilizer.source_px, self.positions, self.levels),
             )
@@ -66,9 +65,15 @@ class _MeshTable:
 
 
 class CudaSampler:
-    """For frames of one size and pixel format."""
+    """Samples frames of one size and pixel format."""
 
-    def __init__(self, table: Table, pixel_format: PixelFormat, tensor: Array, stream: Any) -> None:
+    def __init__(
+        self,
+        table: SamplingTable | Stabilizer,
+        pixel_format: PixelFormat,
+        tensor: Array,
+        stream: Any,
+    ) -> None:
         self.pixel_format = pixel_format
         self._stream = stream
         self._kernel = load_cupy().RawKernel(sampler_source(tensor.dtype), "sample")
@@ -83,14 +88,17 @@ class CudaSampler:
             self._mesh = _MeshTable(table, stream)
             positions, levels = self._mesh.positions, self._mesh.levels
         else:
-            positions, levels = _resident(table.positions, stream), _resident(table.levels, stream)
+            positions, levels = (
+                _on_device(table.positions, stream),
+                _on_device(table.levels, stream),
+            )
         self._arguments = (
             *(self._frame.device, *table.source_px, shapes[0][2], shapes[-1][2]),
             *(self._colors.device, positions, levels, math.prod(levels.shape), tensor),
         )
 
     def stage(self, frame: Frame) -> None:
-        """The host's part, which a CUDA graph cannot repeat."""
+        """Copies the frame into pinned memory, which is the part that no CUDA graph can do."""
         for staged, plane in zip(self._planes, frame.planes, strict=True):
             np.copyto(staged, plane)
         self._colors.host[...] = frame.colors.bgr_from_yuv

@@ -14,6 +14,7 @@ _C_TYPES = {"float32": "float", "float16": "Half"}
 
 
 def kernel_source(package: str, name: str, **definitions: int | np.dtype[Any]) -> str:
+    """Reads a kernel's source, and puts its constants and number types in front."""
     lines = [
         f"#define {key} {value if isinstance(value, int) else _C_TYPES[value.name]}"
         for key, value in definitions.items()
@@ -30,7 +31,7 @@ def launch(kernel: Any, threads: int, arguments: Sequence[Any], stream: Any, row
 
 
 def capture(stream: Any, enqueue: Callable[[], object]) -> Any:
-    """The work that `enqueue` puts on the stream, as a CUDA graph. It must have run once before."""
+    """Records the work that `enqueue` queues as a CUDA graph. It must have run once before."""
     # Thread-local, so that CUDA calls on other threads do not spoil the capture.
     stream.begin_capture(load_cupy().cuda.runtime.streamCaptureModeThreadLocal)
     try:

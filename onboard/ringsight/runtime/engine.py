@@ -1,4 +1,4 @@
-"""What every inference runtime looks like to the rest: buffers that never move, and `run`."""
+"""The interface of every inference runtime: buffers that never move, and `run`."""
 
 import os
 import sys
@@ -37,7 +37,7 @@ def cpu_flags() -> str:
 
 
 def cpu_has_bfloat16() -> bool:
-    """Where it is only emulated, it is slower than FP32."""
+    """Whether the CPU has real BF16. Where it is only emulated, it is slower than FP32."""
     return "avx512_bf16" in cpu_flags()
 
 
@@ -59,7 +59,7 @@ def load_cupy() -> ModuleType:
 
 @cache
 def _try_compiling(cupy: ModuleType) -> None:
-    """A missing GPU, NVRTC or header shows now, not after minutes of building an engine."""
+    """Makes a missing GPU, NVRTC or header show now, not after minutes of building an engine."""
     cupy.cuda.runtime.getDeviceCount()
     cupy.RawKernel('extern "C" __global__ void probe(int unused) {}', "probe").compile()
 
@@ -78,7 +78,7 @@ def address_of(array: Array) -> int:
 
 
 def run_once(engine: Engine, tensor: Array) -> list[Array]:
-    """Host arrays in and out, for comparisons. Flight never copies whole outputs."""
+    """Runs one host tensor and returns host copies of all outputs, for comparisons."""
     if engine.device == "cpu":
         engine.input[...] = tensor
         engine.run()

@@ -1,4 +1,4 @@
-"""What the edits of ONNX graphs share."""
+"""Helpers that inspect and edit ONNX graphs."""
 
 from collections.abc import Iterable, Sequence
 from copy import deepcopy
@@ -19,7 +19,7 @@ class Nodes:
         self.made: list[onnx.NodeProto] = []
 
     def __call__(self, op: str, *inputs: Any, out: str = "", **attributes: Any) -> str:
-        """Inputs are names, or arrays that become constants."""
+        """Makes one node and returns its output. Inputs are names, or arrays for constants."""
         names = [one if isinstance(one, str) else self._constant(one) for one in inputs]
         name = f"{self._prefix}/{len(self.made)}"
         self.made.append(helper.make_node(op, names, [out or name], name, **attributes))
@@ -38,7 +38,7 @@ def set_nodes(graph: onnx.GraphProto, nodes: Iterable[onnx.NodeProto]) -> None:
 
 
 def drop_unused(graph: onnx.GraphProto) -> None:
-    """The nodes and weights that lead to no output."""
+    """Removes the nodes and weights that lead to no output."""
     needed, useful = {output.name for output in graph.output}, []
     for node in reversed(graph.node):
         if needed.intersection(node.output):
@@ -51,7 +51,7 @@ def drop_unused(graph: onnx.GraphProto) -> None:
 
 
 def extract(model: onnx.ModelProto, outputs: Sequence[str]) -> onnx.ModelProto:
-    """The part that gives these tensors, which hold floats."""
+    """Returns the part of a graph that computes these float tensors."""
     part = deepcopy(model)
     del part.graph.output[:], part.graph.value_info[:]
     part.graph.output.extend(
@@ -67,6 +67,12 @@ def with_size(model: onnx.ModelProto, size_px: Size) -> onnx.ModelProto:
     for dim, length in zip(dims, (1, 3, size_px[1], size_px[0]), strict=True):
         dim.dim_value = length
     return fixed
+
+
+def true_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
+    """Returns the graph's inputs without its weights, which older exporters list too."""
+    weights = {tensor.name for tensor in graph.initializer}
+    return [value for value in graph.input if value.name not in weights]
 
 
 def is_quantized(model: onnx.ModelProto) -> bool:

@@ -1,6 +1,6 @@
-// Fills one view's part of a sampling table from its coarse mesh, as `Patch.spread` does.
+// Fills one view's part of a sampling table from its coarse mesh, as `Mesh.interpolate` does.
 
-extern "C" __global__ void spread(
+extern "C" __global__ void interpolate_mesh(
     const float* node_positions, const float* node_margins, int first_node, int node_columns,
     int step, int level, int left, int top, int width, int height, int table_width,
     const unsigned char* usable, int has_usable, int source_width, int source_height,

@@ -67,7 +67,9 @@ class OpenVinoEngine:
                 openvino, core = _load()
         except (ImportError, OSError) as error:
             raise ModelError(f"OpenVINO does not load ({first_line(error)})") from None
-        precision = "INT8 and " * is_quantized(graph) + ("BF16" if bfloat16 else "FP32")
+        precision = "BF16" if bfloat16 else "FP32"
+        if is_quantized(graph):
+            precision = f"INT8 and {precision}"
         self.name = f"OpenVINO {openvino.__version__.split('-')[0]} on the CPU in {precision}"
         settings = {
             "INFERENCE_PRECISION_HINT": "bf16" if bfloat16 else "f32",

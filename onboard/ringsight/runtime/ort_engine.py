@@ -28,7 +28,7 @@ def _load_onnxruntime() -> ModuleType:
 
 
 def open_session(graph: Path | bytes, fixed_dims: Mapping[str, int], stream: Any = None) -> Any:
-    """On CUDA if there is a stream."""
+    """Opens a session on the CPU or, given a stream, on CUDA."""
     ort = _load_onnxruntime()
     options = ort.SessionOptions()
     options.log_severity_level = 4  # failures arrive as exceptions

@@ -3,10 +3,13 @@
 import itertools
 import logging
 import math
+import os
+import platform
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import Any
 
 import cv2
 import numpy as np
@@ -14,13 +17,13 @@ import numpy as np
 from ringsight.arrays import Size
 from ringsight.capture.frame import Frame, PixelFormat
 from ringsight.capture.live import LiveCamera
-from ringsight.capture.source import FIRST_FRAME_S
-from ringsight.config import CameraConfig, build_setup, build_source
-from ringsight.perception.parity import synthetic_picture
-from ringsight.service.analysis import Analyser, Analysis
-from ringsight.service.meter import Meter
-from ringsight.stopwatch import Stopwatch
-from ringsight.views.camera_setup import CameraSetup
+from ringsight.capture.source import FIRST_FRAME_S, Source
+from ringsight.config import Config, build_setup, build_source
+from ringsight.outputs.zmq import ZmqSink
+from ringsight.pipeline.pipeline import Pipeline, load_factories
+from ringsight.runtime.parity import synthetic_picture
+from ringsight.service.health import resident_bytes, temperatures_c
+from ringsight.service.worker import Meter
 from ringsight.wire import ringsight_pb2 as pb
 from ringsight.wire.publisher import Publisher
 
@@ -28,46 +31,41 @@ _log = logging.getLogger(__name__)
 
 _FRAMES = 8
 _WARM_UP_RUNS = 3
-_USUAL_SIDE_PX = 1280
+_USUAL_SIZE_PX = (1280, 1280)
 
 
-@dataclass(frozen=True)
-class Timing:
-    camera: str
-    frames: str  # where they came from
-    image_px: Size
-    network: pb.NetworkHealth
+def bench(config: Config, seconds: float) -> dict[str, Any]:
+    """Times each network on each camera for so long, and returns the report as JSON."""
+    config.require_cameras()
+    factories, timings = load_factories(config), []
+    for name, camera in config.cameras.items():
+        setup = build_setup(camera, has_attitude=bool(config.telemetry.source))
+        frames = _capture(name, build_source(name, camera, setup)) if camera.source else []
+        origin = "the camera" if frames else "made up"
+        if not frames:
+            stated_px = camera.size or (setup.lens and setup.lens.size_px)
+            frames = [synthetic_frame(stated_px or _USUAL_SIZE_PX)]
+        for factory in factories:
+            timing = _time(factory.create(setup, frames[-1], name), frames, seconds)
+            timings.append(timing | {"frames": origin, "image_px": frames[0].size_px})
+    return {
+        "machine": f"{platform.machine()}, {len(os.sched_getaffinity(0))} cores",
+        "memory_mb": round(resident_bytes() / 1e6),
+        "temperatures_c": temperatures_c(),
+        "timings": timings,
+    }
 
 
-def made_up_frame(size_px: Size) -> Frame:
-    """In a decoder's layout."""
+def synthetic_frame(size_px: Size) -> Frame:
+    """Returns a synthetic picture in a video decoder's pixel format."""
     planes = cv2.split(cv2.cvtColor(synthetic_picture(size_px), cv2.COLOR_BGR2YUV))
-    thinned = (planes[0], planes[1][::2, ::2], planes[2][::2, ::2])
-    return Frame(tuple(one[..., np.newaxis].copy() for one in thinned), PixelFormat.I420)
+    subsampled = (planes[0], planes[1][::2, ::2], planes[2][::2, ::2])
+    return Frame(tuple(one[..., np.newaxis].copy() for one in subsampled), PixelFormat.I420)
 
 
-def bench(
-    name: str,
-    camera: CameraConfig,
-    analyses: Sequence[Analysis],
-    seconds: float,
-    *,
-    has_attitude: bool,
-) -> Iterator[Timing]:
-    setup = build_setup(camera, has_attitude=has_attitude)
-    frames = _filmed(name, camera, setup) if camera.source else []
-    origin = "the camera" if frames else "made up"
-    if not frames:
-        stated_px = camera.size or (setup.lens and setup.lens.size_px)
-        frames = [made_up_frame(stated_px or (_USUAL_SIDE_PX, _USUAL_SIDE_PX))]
-    for analysis in analyses:
-        report = _time_network(analysis, analysis.start(setup, frames[-1]), frames, seconds)
-        yield Timing(name, origin, frames[0].size_px, report)
-
-
-def _filmed(name: str, config: CameraConfig, setup: CameraSetup) -> list[Frame]:
-    """What the network's time depends on: a real picture, with its real number of objects."""
-    camera = LiveCamera(replace(build_source(name, config, setup), detect_frozen=False))
+def _capture(name: str, source: Source) -> list[Frame]:
+    """Takes a few real frames, as the time depends on how many objects there are."""
+    camera = LiveCamera(replace(source, detect_frozen=False))
     camera.start()
     frames: dict[int, Frame] = {}
     deadline_s = time.monotonic() + 2 * FIRST_FRAME_S
@@ -82,33 +80,34 @@ def _filmed(name: str, config: CameraConfig, setup: CameraSetup) -> list[Frame]:
     return list(frames.values())
 
 
-def _timed(
-    step: Callable[[Frame], Stopwatch], frames: Sequence[Frame], seconds: float
-) -> pb.NetworkHealth:
-    endless = itertools.cycle(frames)
-    for frame in itertools.islice(endless, _WARM_UP_RUNS):
-        step(frame)
-    meter, deadline_s = Meter(window_s=math.inf), time.monotonic() + seconds
-    while meter.count < _WARM_UP_RUNS or time.monotonic() < deadline_s:
-        laps_ns = step(next(endless)).laps_ns
-        meter.add(laps_ns | {"total": sum(laps_ns.values())})
-    report = pb.NetworkHealth()
-    meter.fill(report)
-    return report
-
-
-def _time_network(
-    analysis: Analysis, analyser: Analyser, frames: Sequence[Frame], seconds: float
-) -> pb.NetworkHealth:
-    def step(frame: Frame) -> Stopwatch:
-        message = analyser.analyse("bench", 0, replace(frame, captured_ns=time.monotonic_ns()))
-        analyser.watch.lap("decode")
-        publisher.send(analysis.topic_prefix + "bench", message)
-        analyser.watch.lap("publish")
-        return analyser.watch
-
+def _time(pipeline: Pipeline, frames: Sequence[Frame], seconds: float) -> dict[str, Any]:
     with closing(Publisher("inproc://bench", replay=True)) as publisher:
-        report = _timed(step, frames, seconds)
-    report.name, report.backend = analysis.name, analyser.engine.name
-    report.input_width, report.input_height = analyser.layout.size_px
-    return report
+        runs = _runs(pipeline, ZmqSink(publisher), frames)
+        for _ in range(_WARM_UP_RUNS):
+            next(runs)
+        meter, deadline_s = Meter(window_s=math.inf), time.monotonic() + seconds
+        while meter.count < _WARM_UP_RUNS or time.monotonic() < deadline_s:
+            meter.add(next(runs))
+        meter.fill(report := pb.NetworkHealth())
+    return {
+        "camera": pipeline.camera,
+        "network": pipeline.network.role,
+        "backend": pipeline.engine.name,
+        "input_px": pipeline.network.size_px,
+        "runs": report.results,
+        "rate_hz": round(report.rate_hz, 2),
+        "stages_ms": {
+            one.stage: {p: round(getattr(one, f"{p}_ms"), 3) for p in ("p50", "p95", "p99")}
+            for one in report.latencies
+        },
+    }
+
+
+def _runs(pipeline: Pipeline, sink: ZmqSink, frames: Sequence[Frame]) -> Iterator[dict[str, int]]:
+    """Processes the frames without end, and yields the nanoseconds of each run's stages."""
+    for frame in itertools.cycle(frames):
+        result = pipeline.process(replace(frame, captured_ns=time.monotonic_ns()))
+        pipeline.watch.lap("decode")
+        sink.send(result)
+        pipeline.watch.lap("publish")
+        yield pipeline.watch.laps_ns | {"total": sum(pipeline.watch.laps_ns.values())}

@@ -1,14 +1,23 @@
 """The health message, and the log of what changes in it."""
 
 import logging
+import mmap
 import time
 from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from ringsight.service.task import Task
+from ringsight.service.worker import Task
 from ringsight.wire import ringsight_pb2 as pb
 from ringsight.wire.results import status_name
 
+if TYPE_CHECKING:
+    from ringsight.telemetry.link import TelemetryLink
+
 _log = logging.getLogger(__name__)
+_THERMAL_ZONES = Path("/sys/class/thermal")
+_POSE_DELAY_NS = 300_000_000  # a pose this old has surely arrived
 _QUIET_S = 5.0  # between two lines about one camera
 _DETAILS = {
     pb.STATUS_BLIND: "the picture is blank: covered, fogged or saturated",
@@ -19,7 +28,7 @@ _DETAILS = {
 
 
 def camera_health(tasks: Sequence[Task]) -> pb.CameraHealth:
-    """Of the tasks of one camera."""
+    """Reports on one camera, from the tasks that take its frames."""
     camera = tasks[0].camera
     health = pb.CameraHealth(
         name=tasks[0].camera_name,
@@ -33,32 +42,58 @@ def camera_health(tasks: Sequence[Task]) -> pb.CameraHealth:
         health.time_source = pb.TimeSource.Value(f"TIME_SOURCE_{newest.frame.time_source.name}")  # type: ignore[assignment]
     for task in tasks:
         status, detail = task.fault() or (task.status, _DETAILS.get(task.status, ""))
-        network = health.networks.add(name=task.analysis.name, status=status, dropped=task.dropped)
+        network = health.networks.add(name=task.role, status=status, dropped=task.dropped)
         task.meter.fill(network)
-        if analyser := task.analyser:
-            network.backend = analyser.engine.name
-            network.input_width, network.input_height = analyser.layout.size_px
+        if pipeline := task.pipeline:
+            network.backend = pipeline.engine.name
+            network.input_width, network.input_height = pipeline.network.size_px
         if health.status == pb.STATUS_OK:
             health.status, health.detail = status, detail
     return health
 
 
-def overall_status(cameras: Sequence[pb.CameraHealth]) -> pb.Status:
-    return next((one.status for one in cameras if one.status != pb.STATUS_OK), pb.STATUS_OK)
+def telemetry_health(link: "TelemetryLink") -> pb.TelemetryHealth:
+    fault, round_trip_ns = link.fault(), link.round_trip_ns
+    pose = link.pose_at(time.monotonic_ns() - _POSE_DELAY_NS)
+    return pb.TelemetryHealth(
+        ok=not fault,
+        detail=fault,
+        attitude_rate_hz=link.attitude_rate_hz,
+        round_trip_ms=None if round_trip_ns is None else round_trip_ns / 1e6,
+        reboots=link.reboots,
+        has_height=not fault and pose is not None and pose.height_m is not None,
+    )
+
+
+def resident_bytes() -> int:
+    return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+
+
+def temperatures_c(zones: Path = _THERMAL_ZONES) -> dict[str, float]:
+    """Returns the hottest reading of each kind of thermal zone."""
+    found: dict[str, float] = {}
+    for zone in zones.glob("thermal_zone*"):
+        # An Orin's zones for units that are switched off answer EAGAIN, which reads as None.
+        with suppress(OSError, ValueError, TypeError):
+            name = (zone / "type").read_text().strip()
+            degrees = int((zone / "temp").read_bytes()) / 1000
+            if degrees > -100:  # older drivers say -256 for off
+                found[name] = max(degrees, found.get(name, degrees))
+    return found
 
 
 class ChangeLog:
-    """However a camera flickers, the log grows slowly."""
+    """Logs changes of each camera's status, at a limited rate."""
 
     def __init__(self) -> None:
-        self._said: dict[str, tuple[str, float]] = {}
+        self._logged: dict[str, tuple[str, float]] = {}
 
     def note(self, camera: pb.CameraHealth) -> None:
         line = ": ".join(filter(None, [status_name(camera.status), camera.detail]))
-        last_line, said_s = self._said.get(camera.name, ("", -_QUIET_S))
+        last_line, logged_s = self._logged.get(camera.name, ("", -_QUIET_S))
         if camera.status == pb.STATUS_STARTING or line == last_line:
             return
-        if time.monotonic() - said_s >= _QUIET_S:
+        if time.monotonic() - logged_s >= _QUIET_S:
             level = logging.INFO if camera.status == pb.STATUS_OK else logging.WARNING
             _log.log(level, "camera %s is %s", camera.name, line)
-            self._said[camera.name] = line, time.monotonic()
+            self._logged[camera.name] = line, time.monotonic()

@@ -7,19 +7,18 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from ringsight.capture.live import LiveCamera, Numbered
+from ringsight.capture.live import LiveCamera
 from ringsight.config import Config, build_setup, build_source, lens_hash
-from ringsight.drawing.previews import Previews
-from ringsight.recording.recorder import Recorder
-from ringsight.service import board
-from ringsight.service.analysis import Analysis, info_message
-from ringsight.service.health import camera_health, overall_status
-from ringsight.service.task import Task
-from ringsight.service.telemetry import telemetry_health
-from ringsight.service.worker import Worker
+from ringsight.outputs.mcap import McapSink
+from ringsight.outputs.messages import info_message
+from ringsight.outputs.preview import PreviewSink
+from ringsight.outputs.sink import Sink
+from ringsight.outputs.zmq import ZmqSink
+from ringsight.pipeline.pipeline import PipelineFactory
+from ringsight.service.health import camera_health, resident_bytes, telemetry_health, temperatures_c
+from ringsight.service.worker import Task, Worker
 from ringsight.wire import ringsight_pb2 as pb
 from ringsight.wire.publisher import Publisher
-from ringsight.wire.results import ResultMessage
 
 if TYPE_CHECKING:
     from ringsight.telemetry.link import TelemetryLink
@@ -31,42 +30,40 @@ class Service:
     def __init__(
         self,
         config: Config,
-        analyses: Sequence[Analysis],
+        factories: Sequence[PipelineFactory],
         publisher: Publisher,
         link: "TelemetryLink | None",
     ) -> None:
-        self._link = link
-        self.publisher, self._analyses, self._record = publisher, analyses, config.record
-        self.stopped = threading.Event()
+        self.publisher, self._config, self._link = publisher, config, link
+        self._networks = [factory.network for factory in factories]
+        self._stopped = threading.Event()
         self.crash: BaseException | None = None
-        self.recorder: Recorder | None = None
-        self.workers = [Worker(self._pass_on) for _ in analyses]
+        self._recorder: McapSink | None = None
+        self._sinks: list[Sink] = [ZmqSink(publisher), PreviewSink(publisher, close_timeout_s=0.2)]
+        self.workers = [Worker() for _ in factories]
         self.cameras: dict[str, LiveCamera] = {}
         for name, settings in config.cameras.items():
             setup = build_setup(settings, has_attitude=link is not None)
-            camera = self.cameras[name] = LiveCamera(
-                build_source(name, settings, setup), self._wake
-            )
-            for worker, analysis in zip(self.workers, analyses, strict=True):
-                # A setup learns from frames, so each thread has its own.
-                worker.tasks.append(Task(name, camera, replace(setup), analysis, publisher))
+            camera = LiveCamera(build_source(name, settings, setup), self._wake)
+            self.cameras[name] = camera
+            for worker, factory in zip(self.workers, factories, strict=True):
+                worker.tasks.append(Task(name, camera, replace(setup), factory, self._sinks))
         self._lens_hashes = {name: lens_hash(one) for name, one in config.cameras.items()}
         self.tasks = [task for worker in self.workers for task in worker.tasks]
-        self._previews = Previews(publisher)
         self._started_s = time.monotonic()
 
     def start(self) -> None:
-        if self._record:
-            self.recorder = Recorder(self._record, self.publisher.stamp)
-            self.publisher.tap = self.recorder.add
+        if self._config.record:
+            self._recorder = McapSink(self._config.record, self.publisher)
+            self._sinks.append(self._recorder)
         if self._link:
             self._link.start()
         for camera in self.cameras.values():
             camera.start()
         for task in self.tasks:
-            self._spawn("prepare", partial(task.prepare, self.stopped))
+            self._spawn("prepare", partial(task.prepare, self._stopped))
         for worker in self.workers:
-            self._spawn("worker", partial(worker.run, self.stopped))
+            self._spawn("worker", partial(worker.run, self._stopped))
 
     def _spawn(self, name: str, work: Callable[[], None]) -> None:
         def guarded() -> None:
@@ -81,12 +78,6 @@ class Service:
         for worker in self.workers:
             worker.wake.set()
 
-    def _pass_on(self, task: Task, taken: Numbered, message: ResultMessage) -> None:
-        assert task.analyser is not None
-        self._previews.offer(task.analysis.name, taken.frame, message, task.analyser.layout)
-        if self.recorder:
-            self.recorder.add_frame(task.camera_name, *taken, message.pose)
-
     @property
     def is_starting(self) -> bool:
         return any(task.is_starting for task in self.tasks)
@@ -96,23 +87,24 @@ class Service:
             camera_health([task for task in self.tasks if task.camera_name == name])
             for name in self.cameras
         ]
+        status = next((one.status for one in cameras if one.status != pb.STATUS_OK), pb.STATUS_OK)
         return pb.Health(
-            header=pb.Header(status=overall_status(cameras), captured_ns=time.monotonic_ns()),
+            header=pb.Header(status=status, captured_ns=time.monotonic_ns()),
             cameras=cameras,
             uptime_s=time.monotonic() - self._started_s,
-            memory_bytes=board.resident_bytes(),
-            temperatures_c=board.temperatures_c(),
-            recording=self.recorder.health() if self.recorder else None,
+            memory_bytes=resident_bytes(),
+            temperatures_c=temperatures_c(),
+            recording=self._recorder.health() if self._recorder else None,
             telemetry=telemetry_health(self._link) if self._link else None,
         )
 
     def info(self) -> pb.Info:
-        ready = [(task.camera_name, task.analyser) for task in self.tasks if task.analyser]
-        return info_message(self._analyses, self._lens_hashes, ready)
+        ready = [task.pipeline for task in self.tasks if task.pipeline]
+        return info_message(self._networks, self._lens_hashes, ready)
 
     def stop(self) -> None:
-        """Within a second. Threads that are in native code are left to end with the process."""
-        self.stopped.set()
+        """Stops within a second. Threads that are in native code end with the process."""
+        self._stopped.set()
         if self._link:
             self._link.stop()
         for camera in self.cameras.values():
@@ -120,8 +112,7 @@ class Service:
         for task in self.tasks:
             task.announce()
         deadline_s = time.monotonic() + _RELEASE_S
-        self._previews.close(wait_s=0.2)
-        if self.recorder:
-            self.recorder.close()
+        for sink in self._sinks:
+            sink.close()
         for camera in self.cameras.values():
             camera.join(max(0, deadline_s - time.monotonic()))

@@ -1,4 +1,4 @@
-"""All that is known about a camera before its frames arrive, fitted to them when they do."""
+"""What the config says about a camera's optics, and how that is fitted to its frames."""
 
 import logging
 from dataclasses import dataclass, field, replace
@@ -20,18 +20,20 @@ _log = logging.getLogger(__name__)
 
 @dataclass(eq=False)
 class CameraSetup:
+    """It learns the lit field from the frames, so each thread needs its own."""
+
     lens: Lens | None = None
     mount: Mount = Mount()  # noqa: RUF009 (immutable)
     views: ViewChoice = "auto"
     field_deg: tuple[float, float] | None = None  # the lit part, if the user states it
     mask: Image | None = None  # black on the airframe
-    level_rad: float = 0.0  # the most tilt that the views take out; 0 fixes them to the body
+    level_rad: float = 0.0  # the largest tilt that the views take out; 0 fixes them to the body
     lens_name: str = "the lens"
     _planner: Planner | None = field(default=None, init=False)
     _lit_field: LitField | None = field(default=None, init=False)
 
     def planner_for(self, frame: Frame) -> Planner:
-        """The same object for as long as the views need not change."""
+        """Returns the same planner until the frames' size or their lit field changes."""
         camera = self._planner.camera if self._planner else None
         if camera is None or camera.size_px != frame.size_px:
             camera = self.camera_for(frame.size_px)
@@ -45,6 +47,7 @@ class CameraSetup:
         return self._planner
 
     def camera_for(self, size_px: Size) -> Camera:
+        """Scales the lens and the mask to frames of this size."""
         camera = Camera(size_px, mount=self.mount, usable=self._usable(size_px))
         if self.lens is None:
             return camera

@@ -1,4 +1,4 @@
-"""Carries labels from a network's views onto one grid that needs no lens to read."""
+"""Resamples a segmenter's labels from its views onto one grid of directions."""
 
 import math
 
@@ -9,13 +9,13 @@ from ringsight.arrays import Floats, Image, Size
 from ringsight.geometry.lens import normalized
 from ringsight.geometry.mounts import azimuth_rad, elevation_rad
 from ringsight.geometry.panoramic import Panorama
-from ringsight.views.coverage import FULL_TURN, Coverage, azimuth_arc
+from ringsight.views.camera import FULL_TURN, FieldOfView, azimuth_arc
 from ringsight.views.layout import Layout, RawView, UnfoldedView, View
 from ringsight.views.table import UNSEEN, SamplingTable
 from ringsight.wire.label_map import NOT_SEEN, DirectionGrid
 
-_MOST_CELLS_A_PIXEL = 3  # near a pole the grid spends many cells on few of the network's pixels
-_MOST_COLUMNS = 16384  # OpenCV's maps hold 16-bit numbers
+_MAX_CELLS_PER_PIXEL = 3  # near a pole the grid spends many cells on few of the network's pixels
+_MAX_COLUMNS = 16384  # OpenCV's maps hold 16-bit numbers
 _ROWS_AT_ONCE = 32
 
 
@@ -39,13 +39,14 @@ class LabelGrid:
         if self.directions:
             self._row_areas = np.cos(np.radians(self.directions.elevations_deg(rows))).clip(min=0)
 
-    def cells_from(self, labels: Image) -> Image:
+    def resample(self, labels: Image) -> Image:
+        """Returns the grid's cells for the labels of the network's input."""
         if self._sources is None:
             return np.asarray(labels[self._window] | self._unseen)
         return cv2.remap(labels, self._sources, None, cv2.INTER_NEAREST, borderValue=(NOT_SEEN,))
 
     def areas_by_class(self, cells: Image) -> Floats:
-        """In proportion to solid angle or, without a lens, to pixels."""
+        """Returns each class's area, in proportion to solid angle or, without a lens, pixels."""
         starts_run = np.ones(cells.shape, bool)
         np.not_equal(cells[:, 1:], cells[:, :-1], out=starts_run[:, 1:])
         starts = np.flatnonzero(starts_run)
@@ -67,11 +68,11 @@ def _directions_of(view: UnfoldedView) -> DirectionGrid:
 
 
 def _covering_grid(layout: Layout) -> tuple[DirectionGrid, Size]:
-    """As fine as the finest view, over all that the camera sees."""
-    coverage = Coverage(layout.camera)
-    margin = coverage.margin_rad
-    start, span = azimuth_arc(coverage.bearings, margin)
-    elevations = elevation_rad(coverage.bearings)
+    """Returns a grid over all that the camera sees, as fine as the finest view."""
+    field = FieldOfView(layout.camera)
+    margin = field.margin_rad
+    start, span = azimuth_arc(field.bearings, margin)
+    elevations = elevation_rad(field.bearings)
     high = min(float(elevations.max()) + 2 * margin, np.pi / 2)
     low = max(float(elevations.min()) - 2 * margin, -np.pi / 2)
     if max(high, -low) > np.radians(80):  # samples are sparse in azimuth there
@@ -79,8 +80,8 @@ def _covering_grid(layout: Layout) -> tuple[DirectionGrid, Size]:
     steps = np.concatenate([_pixel_angles(view, layout) for view in layout.views])
     step = max(
         min(steps[np.isfinite(steps)], default=margin),
-        math.sqrt(span * (high - low) / (_MOST_CELLS_A_PIXEL * math.prod(layout.size_px))),
-        max(span, high - low) / _MOST_COLUMNS,
+        math.sqrt(span * (high - low) / (_MAX_CELLS_PER_PIXEL * math.prod(layout.size_px))),
+        max(span, high - low) / _MAX_COLUMNS,
     )
     columns, rows = math.ceil(span / step), math.ceil((high - low) / step)
     across, down = span / columns, (high - low) / rows
@@ -89,7 +90,7 @@ def _covering_grid(layout: Layout) -> tuple[DirectionGrid, Size]:
 
 
 def _pixel_angles(view: View, layout: Layout) -> Floats:
-    """Of one pixel across and one down, in the view's middle."""
+    """Returns the angles of one pixel across and one down, in the view's middle."""
     _, bearings = view.locate(view.rect.middle + np.array([[0, 0], [1, 0], [0, 1]]), layout.camera)
     assert bearings is not None
     if view.kind in ("panorama", "cylinder"):  # away from the horizon, cells narrow with its pixels
@@ -98,7 +99,7 @@ def _pixel_angles(view: View, layout: Layout) -> Floats:
 
 
 def _sources(layout: Layout, table: SamplingTable, grid: DirectionGrid, size: Size) -> Image:
-    """(rows, columns, 2): the pixel of the network's input for each cell, or -1."""
+    """Returns (rows, columns, 2): the pixel of the network's input for each cell, or -1."""
     azimuths = np.radians(grid.azimuths_deg(size[0]))
     sources = np.empty((size[1], size[0], 2), np.int16)
     for top in range(0, size[1], _ROWS_AT_ONCE):
@@ -111,7 +112,7 @@ def _sources(layout: Layout, table: SamplingTable, grid: DirectionGrid, size: Si
 
 
 def _best_pixels(layout: Layout, table: SamplingTable, bearings: Floats) -> Image:
-    """Where views overlap, the pixel farthest from an edge has the most context."""
+    """Picks, where views overlap, the pixel farthest from an edge: it has the most context."""
     pixels = layout.camera.pixels_of(bearings)
     seen = layout.camera.sees(pixels, bearings)
     best = np.full((*seen.shape, 2), -1, np.int16)

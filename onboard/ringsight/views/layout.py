@@ -38,7 +38,7 @@ class Rect:
 
 @dataclass(frozen=True, eq=False)
 class UnfoldedView:
-    """Only another lens, and a rotation."""
+    """What a virtual camera, with its own lens and rotation, would see."""
 
     kind: str
     rect: Rect
@@ -49,12 +49,12 @@ class UnfoldedView:
         return self.lens.unproject(points) @ self.body_from_view.T
 
     def locate(self, points: Floats, camera: Camera) -> tuple[Floats, Floats | None]:
-        """The camera's pixels and the bearings that the points show."""
+        """Returns the camera's pixels and the bearings that the points show."""
         bearings = self.bearings_at(points)
         return camera.pixels_of(bearings), bearings
 
     def points_showing(self, bearings: Floats) -> list[Floats]:
-        """Where the bearings would appear: in a panorama, once for each turn."""
+        """Returns where the bearings would appear; a panorama has a place for each turn."""
         points = self.lens.project(bearings @ self.body_from_view)
         if not isinstance(self.lens, Panorama):
             return [points]
@@ -70,14 +70,14 @@ class RawView:
     kind: str = "raw"
 
     def locate(self, points: Floats, camera: Camera) -> tuple[Floats, Floats | None]:
-        pixels = _carried(points, self.rect, self.source)
+        pixels = _rescaled(points, self.rect, self.source)
         return pixels, None if camera.lens is None else camera.bearings_of(pixels)
 
     def points_at(self, pixels: Floats) -> Floats:
-        return _carried(pixels, self.source, self.rect)
+        return _rescaled(pixels, self.source, self.rect)
 
 
-def _carried(points: Floats, start: Rect, end: Rect) -> Floats:
+def _rescaled(points: Floats, start: Rect, end: Rect) -> Floats:
     scale = np.array([end.width / start.width, end.height / start.height])
     return np.asarray((points - start.edges_xyxy[:2]) * scale + end.edges_xyxy[:2])
 
@@ -87,6 +87,8 @@ View = UnfoldedView | RawView
 
 @dataclass(frozen=True, eq=False)
 class Layout:
+    """The views of one camera, placed in a network's input."""
+
     camera: Camera
     size_px: Size
     views: tuple[View, ...]

@@ -15,7 +15,7 @@ _SAMPLES_A_RING = 96
 _LOOK_EVERY_FRAMES = 4
 _OUTLIERS = 6  # samples that hot pixels, a scratch or a burnt-in clock may light
 _BORDER_SHARE = 0.01  # of each side: codecs and crops leave bright lines there
-_LEAST_SCENE_LEVEL = 64  # in a dimmer frame, night cannot be told from the barrel
+_MIN_SCENE_LEVEL = 64  # in a dimmer frame, night cannot be told from the barrel
 _DARK_SHARE_OF_SCENE = 0.3  # veiling glare lifts a barrel this far
 _EVEN_SHARE_OF_SCENE = 0.15
 _BLIND_CENTRE_DEG = (15, 70)
@@ -48,9 +48,9 @@ class LitField:
             return
         darkest, median, brightest = self._ring_levels(frame)
         scene_level = np.percentile(brightest[self._counts > 0], 80)
-        if scene_level < _LEAST_SCENE_LEVEL and self._lit_deg is None:
+        if scene_level < _MIN_SCENE_LEVEL and self._lit_deg is None:
             return
-        scene_level = max(scene_level, _LEAST_SCENE_LEVEL)
+        scene_level = max(scene_level, _MIN_SCENE_LEVEL)
         lit = (self._counts > 0) & (
             (brightest > _DARK_SHARE_OF_SCENE * scene_level)
             | (brightest - darkest > _EVEN_SHARE_OF_SCENE * scene_level)

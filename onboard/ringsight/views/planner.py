@@ -1,25 +1,130 @@
-"""Chooses views for a camera, and an input size for models that leave it open."""
+"""Chooses a camera's views, and an input size for models that leave it open.
 
+Training and flight both ask here, so a network sees the same views in both.
+"""
+
+import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
 from ringsight.arrays import Size
 from ringsight.errors import ConfigError
-from ringsight.views.camera import Camera
-from ringsight.views.coverage import Coverage
+from ringsight.views.camera import Camera, FieldOfView
 from ringsight.views.layout import Layout, RawView, Rect, View
-from ringsight.views.strips import Strips
+from ringsight.views.strips import FullTurn, Strips
 from ringsight.views.tiles import Tile, Tiles, along_axis, cube_faces
 
 ViewName = Literal["auto", "panorama", "cylinder", "tiles", "raw"]
 ViewChoice = ViewName | Sequence[Tile]
+# What a segmenter was trained on: plain images, ready-made panoramas, or the views of a lens.
+TrainingDomain = Literal["images", "panoramas", "views"]
 
+STRIDE = 32  # the sides of an input are multiples of this, or of a model's own larger stride
 MAX_INPUT_SIDE_PX = 8192
 _NARROW_RAD = np.radians(55)  # a pinhole picture stretches things too much beyond this
-_MOST_STABILIZED_GROWTH = 2.2  # in area
-_AREA_IN_TRAINED_AREAS = (1.0, 2.0)  # the least and most that unfolded views get by default
+_MAX_STABILIZED_GROWTH = 2.2  # in area
+_AREA_IN_TRAINED_AREAS = (1.0, 2.0)  # the range that unfolded views get by default
+_MAX_SEGMENTER_SIDE_PX = 1024  # of the square whose area other views than a full turn get
+
+
+def round_up_to_stride(size_px: Size) -> Size:
+    """Returns the smallest input that holds a picture of this size."""
+    width, height = (
+        min(max(2, math.ceil(side / STRIDE)) * STRIDE, MAX_INPUT_SIDE_PX) for side in size_px
+    )
+    return width, height
+
+
+class Planner:
+    def __init__(self, camera: Camera, choice: ViewChoice = "auto", tilt_rad: float = 0.0) -> None:
+        """With `tilt_rad`, the views are stabilized if they can hold the field up to that tilt."""
+        self.camera, self.choice, self.tilt_rad = camera, choice, tilt_rad
+        self.is_raw = choice == "raw" or (camera.lens is None and choice == "auto")
+        self.is_stabilized = False
+        self._plan: _Letterbox | Strips | Tiles
+        if self.is_raw:
+            self._plan = _Letterbox(camera)
+            return
+        if camera.lens is None:
+            raise ConfigError("only the raw view works without a lens; give a lens file")
+        self._field = FieldOfView(camera)
+        self._plan = _plan_for(self._field, choice)
+        self._level_area_sr = float(np.prod(self._plan.extent_rad))  # stabilizing keeps the scale
+        # The user's own tiles must not turn away from what they are aimed at.
+        if tilt_rad and isinstance(choice, str) and not _is_narrow(self._field):
+            wider = _plan_for(FieldOfView(camera, tilt_rad), choice)
+            if np.prod(wider.extent_rad) <= _MAX_STABILIZED_GROWTH * self._level_area_sr:
+                self._plan, self.is_stabilized = wider, True
+
+    def natural_size(self, trained_px: int, stride: int) -> Size:
+        """Sizes a raw image as in training, and views as fine as the sensor within a budget."""
+        if isinstance(self._plan, _Letterbox):
+            extent = np.array([self._plan.source.width, self._plan.source.height], float)
+            sides = np.ceil(np.round(extent * trained_px / extent.max()) / stride)
+        else:
+            limits = trained_px * np.sqrt(np.array(_AREA_IN_TRAINED_AREAS) / self._level_area_sr)
+            scale = np.clip(self._field.native_px_per_rad, *limits)
+            sides = np.round(np.array(self._plan.extent_rad) * scale / stride)
+        width, height = (sides.clip(2, MAX_INPUT_SIDE_PX // stride).astype(int) * stride).tolist()
+        return width, height
+
+    def layout(self, size_px: Size) -> Layout:
+        """Packs the views into an input of this size."""
+        return Layout(self.camera, size_px, tuple(self._plan.views(size_px)))
+
+    def is_full_turn(self, domain: TrainingDomain) -> bool:
+        """Whether a segmenter gets one panorama of 360 degrees."""
+        if self.camera.lens is None:
+            return domain == "panoramas"
+        if self.choice == "panorama":
+            return self._full_turn.is_ring or self._full_turn.is_closed
+        return self.choice == "auto" and self._full_turn.is_ring
+
+    def segmenter_size(self, trained_px: Size, domain: TrainingDomain) -> Size:
+        """Returns the input size at which things look as large as they did in training."""
+        is_full_turn = self.is_full_turn(domain)
+        if self.is_raw:
+            width, height = self.camera.size_px
+            scale = max(trained_px) / max(width, height)
+            scale = scale if is_full_turn else min(scale, 1)
+            return round_up_to_stride((round(width * scale), round(height * scale)))
+        if domain == "views" or (domain == "panoramas" and is_full_turn):
+            return round_up_to_stride(trained_px)
+        if is_full_turn:
+            return self._full_turn.natural_size(STRIDE)
+        side_px = min(math.isqrt(math.prod(trained_px)), _MAX_SEGMENTER_SIDE_PX)
+        return self._unstabilized.natural_size(side_px, STRIDE)
+
+    def segmenter_layout(self, size_px: Size, domain: TrainingDomain, wraps: bool) -> Layout:
+        """Lays out a segmenter's views. An input that `wraps` always gets one full turn."""
+        camera, whole = self.camera, Rect(0, 0, *self.camera.size_px)
+        is_full_turn = self.is_full_turn(domain)
+        if not self.is_raw and (wraps or is_full_turn):
+            return Layout(camera, size_px, (self._full_turn.view(size_px, wraps),), wraps)
+        if is_full_turn:
+            return Layout(camera, size_px, (RawView(Rect(0, 0, *size_px), whole),), wraps)
+        if wraps:
+            raise ConfigError(
+                "this engine is built for panoramas; give a lens that sees all round, or give the "
+                "model's ONNX file"
+            )
+        spare_x, spare_y = size_px[0] - whole.width, size_px[1] - whole.height
+        only_padded = min(spare_x, spare_y) >= 0 and size_px == round_up_to_stride(camera.size_px)
+        if self.is_raw and only_padded:
+            unscaled = Rect(spare_x // 2, spare_y // 2, whole.width, whole.height)
+            return Layout(camera, size_px, (RawView(unscaled, whole),))  # resampling would blur
+        return self._unstabilized.layout(size_px)
+
+    @cached_property
+    def _full_turn(self) -> FullTurn:
+        return FullTurn(self._field)
+
+    @property
+    def _unstabilized(self) -> "Planner":
+        return Planner(self.camera, self.choice) if self.is_stabilized else self
 
 
 class _Letterbox:
@@ -28,12 +133,10 @@ class _Letterbox:
     def __init__(self, camera: Camera) -> None:
         self.source = Rect(0, 0, *camera.size_px)
         if camera.lens is not None:
-            coverage = Coverage(camera)
-            low = np.maximum(coverage.pixels.min(axis=0) - coverage.spacing_px, 0)
-            high = np.minimum(coverage.pixels.max(axis=0) + coverage.spacing_px + 1, camera.size_px)
-            self.source = Rect(
-                *low.astype(int).tolist(), *(high.astype(int) - low.astype(int)).tolist()
-            )
+            field = FieldOfView(camera)
+            low = np.maximum(field.pixels.min(axis=0) - field.spacing_px, 0).astype(int)
+            high = np.minimum(field.pixels.max(axis=0) + field.spacing_px + 1, camera.size_px)
+            self.source = Rect(*low.tolist(), *(high.astype(int) - low).tolist())
 
     def views(self, size_px: Size) -> list[View]:
         source = self.source
@@ -43,56 +146,16 @@ class _Letterbox:
         return [RawView(rect, source)]
 
 
-def _is_narrow(coverage: Coverage) -> bool:
-    return bool((coverage.bearings @ coverage.camera.axis).min() > np.cos(_NARROW_RAD))
+def _is_narrow(field: FieldOfView) -> bool:
+    return bool((field.bearings @ field.camera.axis).min() > np.cos(_NARROW_RAD))
 
 
-def _plan_for(coverage: Coverage, choice: ViewChoice) -> Strips | Tiles:
+def _plan_for(field: FieldOfView, choice: ViewChoice) -> Strips | Tiles:
     if not isinstance(choice, str):
         return Tiles(list(choice))
     if choice == "tiles":
-        return Tiles(cube_faces(coverage))
-    strips = Strips(coverage, "cylinder" if choice == "cylinder" else "panorama")
-    if _is_narrow(coverage) and (choice == "auto" or not strips.has_band):
-        return Tiles(along_axis(coverage))
+        return Tiles(cube_faces(field))
+    strips = Strips(field, "cylinder" if choice == "cylinder" else "panorama")
+    if _is_narrow(field) and (choice == "auto" or not strips.has_band):
+        return Tiles(along_axis(field))
     return strips
-
-
-class Planner:
-    def __init__(self, camera: Camera, choice: ViewChoice = "auto", sway_rad: float = 0.0) -> None:
-        """With `sway_rad` the views may be stabilized, and hold the field at any tilt up to it."""
-        self.camera = camera
-        self.is_stabilized = False
-        self._plan: _Letterbox | Strips | Tiles
-        if choice == "raw" or (camera.lens is None and choice == "auto"):
-            self._plan = _Letterbox(camera)
-            return
-        if camera.lens is None:
-            raise ConfigError("only the raw view works without a lens; give a lens file")
-        coverage = Coverage(camera)
-        self._native_px_per_rad = coverage.native_px_per_rad
-        self._plan = _plan_for(coverage, choice)
-        self._level_area_sr = float(np.prod(self._plan.extent_rad))  # a stabilizer keeps the scale
-        # The user's own tiles must not turn away from what they are aimed at.
-        if sway_rad and isinstance(choice, str) and not _is_narrow(coverage):
-            swayed = _plan_for(Coverage(camera, sway_rad), choice)
-            if np.prod(swayed.extent_rad) <= _MOST_STABILIZED_GROWTH * self._level_area_sr:
-                self._plan, self.is_stabilized = swayed, True
-
-    def natural_size(self, trained_px: int, stride: int) -> Size:
-        """The raw image as in training; unfolded views as fine as the sensor, within a budget."""
-        if isinstance(self._plan, _Letterbox):
-            extent = np.array([self._plan.source.width, self._plan.source.height], float)
-            sides = np.ceil(np.round(extent * trained_px / extent.max()) / stride)
-        else:
-            extent = np.array(self._plan.extent_rad)
-            least, most = trained_px * np.sqrt(
-                np.array(_AREA_IN_TRAINED_AREAS) / self._level_area_sr
-            )
-            scale = np.clip(self._native_px_per_rad, least, most)
-            sides = np.round(extent * scale / stride)
-        width, height = (sides.clip(2, MAX_INPUT_SIDE_PX // stride).astype(int) * stride).tolist()
-        return width, height
-
-    def layout(self, size_px: Size) -> Layout:
-        return Layout(self.camera, size_px, tuple(self._plan.views(size_px)))

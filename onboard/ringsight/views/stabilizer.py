@@ -1,6 +1,6 @@
-"""Views that follow the horizon. Their table is a coarse mesh, cheap to make anew for each frame.
+"""Keeps views level as the aircraft tilts, with a coarse mesh that is projected for each frame.
 
-A stabilizer's views lie in the level frame: the body frame, turned until its down is the world's.
+Stabilized views lie in the level frame: the body frame, turned until its down is the world's.
 """
 
 import math
@@ -16,49 +16,51 @@ from ringsight.views.camera import Camera
 from ringsight.views.layout import Layout, Rect, UnfoldedView
 from ringsight.views.table import UNSEEN, SamplingTable
 
-_LONGEST_STEP_RAD = math.radians(3.2)  # interpolation then errs by about 0.02 degrees
+_MAX_STEP_RAD = math.radians(3.2)  # interpolation then errs by about 0.02 degrees
 _STEPS_PX = (16, 8, 4, 2)
 
 
-def tilt_for(ned_from_body: Floats, most_rad: float) -> Floats:
-    """level_from_body. It lets go in aerobatics, where what the views leave out is not sky."""
+def stabilizing_rotation(ned_from_body: Floats, max_tilt_rad: float) -> Floats:
+    """Returns level_from_body. It fades out in aerobatics, where level views would miss ground."""
     upright = min(max(2 * float(ned_from_body[2, 2]), 0), 1)  # falls from 60 to 90 degrees of tilt
-    return levelling(ned_from_body, most_rad * upright)
+    return levelling(ned_from_body, max_tilt_rad * upright)
 
 
 @dataclass(frozen=True, eq=False)
-class Patch:
+class Mesh:
     """One view's mesh. Node (0, 0) lies half a step outside the view's top left corner."""
 
     rect: Rect
     step_px: int
-    level: int  # how often the frame is halved for it
+    mip_level: int
     first: int  # its first node among all
     shape: tuple[int, int]
 
-    def of(self, values: Floats) -> Floats:
+    def nodes(self, values: Floats) -> Floats:
         return values[self.first : self.first + math.prod(self.shape)].reshape(*self.shape, -1)
 
-    def spread(self, values: Floats, cell_px: int = 1) -> Floats:
-        """The nodes' values at each pixel of the view, or at the middle of each cell."""
+    def interpolate(self, at_nodes: Floats, cell_px: int = 1) -> Floats:
+        """Returns the nodes' values at each pixel of the view, or at the middle of each cell."""
         step, width, height = (
             length // cell_px for length in (self.step_px, self.rect.width, self.rect.height)
         )
         size = (self.shape[1] * step, self.shape[0] * step)
-        spread: Floats = np.asarray(cv2.resize(self.of(values), size), np.float32)
-        return spread[step : step + height, step : step + width]
+        values: Floats = np.asarray(cv2.resize(self.nodes(at_nodes), size), np.float32)
+        return values[step : step + height, step : step + width]
 
 
 class Stabilizer:
+    """Takes the place of a sampling table, for views that are aimed anew for each frame."""
+
     def __init__(self, layout: Layout, level_table: SamplingTable) -> None:
         self._level_layout = layout
         self.source_px, self.size_px = layout.camera.size_px, layout.size_px
-        self.patches: list[Patch] = []
+        self.meshes: list[Mesh] = []
         bearings: list[Floats] = []
         for view in layout.views:
             assert isinstance(view, UnfoldedView)
-            patch, points = _patch_for(view, level_table, sum(map(len, bearings)))
-            self.patches.append(patch)
+            mesh, points = _mesh_for(view, level_table, sum(map(len, bearings)))
+            self.meshes.append(mesh)
             bearings.append(np.nan_to_num(view.bearings_at(points), nan=1.0))
         self._bearings = np.concatenate(bearings)
         usable = layout.camera.usable
@@ -73,37 +75,37 @@ class Stabilizer:
         self.margins: Floats = margins.astype(np.float32)  # negative where nothing is seen
 
     def unseen(self, cell_px: int = 1) -> Image:
-        """255 in each pixel or cell of the views that shows nothing now, and otherwise 0."""
+        """Returns 255 in each pixel or cell of the views that shows nothing now, and else 0."""
         width, height = (side // cell_px for side in self.size_px)
         unseen = np.zeros((height, width), np.uint8)
-        for patch in self.patches:
-            if patch.step_px < cell_px:
+        for mesh in self.meshes:
+            if mesh.step_px < cell_px:
                 return self.unseen()[cell_px // 2 :: cell_px, cell_px // 2 :: cell_px]
-            x, y, rect = patch.rect.x // cell_px, patch.rect.y // cell_px, patch.rect
+            x, y, rect = mesh.rect.x // cell_px, mesh.rect.y // cell_px, mesh.rect
             here = unseen[y : y + rect.height // cell_px, x : x + rect.width // cell_px]
-            if patch.of(self.margins).min() < 0:
-                cv2.compare(patch.spread(self.margins, cell_px), 0.0, cv2.CMP_LT, here)  # type: ignore[call-overload]
+            if mesh.nodes(self.margins).min() < 0:
+                cv2.compare(mesh.interpolate(self.margins, cell_px), 0.0, cv2.CMP_LT, here)  # type: ignore[call-overload]
             if self.usable is not None:
-                positions = patch.spread(self.positions, cell_px)
+                positions = mesh.interpolate(self.positions, cell_px)
                 here[cv2.remap(self.usable, positions, None, cv2.INTER_NEAREST) == 0] = 255
         return unseen
 
 
-def _patch_for(view: UnfoldedView, table: SamplingTable, first: int) -> tuple[Patch, Floats]:
+def _mesh_for(view: UnfoldedView, table: SamplingTable, first: int) -> tuple[Mesh, Floats]:
     rect = view.rect
     around = view.bearings_at(rect.middle + np.array([[0.0, 0], [1, 0], [0, 1]]))
     pixel_rad = np.linalg.norm(around[1:] - around[0], axis=1).max()
-    step = next((one for one in _STEPS_PX if one * pixel_rad <= _LONGEST_STEP_RAD), _STEPS_PX[-1])
+    step = next((one for one in _STEPS_PX if one * pixel_rad <= _MAX_STEP_RAD), _STEPS_PX[-1])
     columns, rows = (math.ceil(side / step) + 2 for side in (rect.width, rect.height))
     points = (pixel_grid((columns, rows)) - 0.5) * step + rect.edges_xyxy[:2]
     levels = table.levels[rect.slices]
     seen = levels[levels != UNSEEN]
     level = int(np.median(seen)) if seen.size else 0
-    return Patch(rect, step, level, first, (rows, columns)), points.reshape(-1, 2)
+    return Mesh(rect, step, level, first, (rows, columns)), points.reshape(-1, 2)
 
 
 def _locate(camera: Camera, bearings: Floats) -> tuple[Floats, Floats]:
-    """Pixels, and how far inside the field they lie, in about radians."""
+    """Returns the bearings' pixels, and how far inside the field they lie, in about radians."""
     lens = camera.lens
     assert lens is not None
     rays = bearings @ camera.body_from_camera
@@ -111,7 +113,7 @@ def _locate(camera: Camera, bearings: Floats) -> tuple[Floats, Floats]:
     if (outside := np.flatnonzero(np.isnan(pixels[:, 0]))).size:
         # Mirrored at the edge, so that the mesh runs on straight through it.
         edge = angles[outside].clip(*lens.field_rad)
-        beyond = (angles[outside] - edge).clip(-2 * _LONGEST_STEP_RAD, 2 * _LONGEST_STEP_RAD)
+        beyond = (angles[outside] - edge).clip(-2 * _MAX_STEP_RAD, 2 * _MAX_STEP_RAD)
         around = np.arctan2(rays[outside, 1], rays[outside, 0])
         at_edge, within = lens.project(rays_at(np.array([edge, edge - beyond]), around))
         pixels[outside] = np.nan_to_num(2 * at_edge - within)

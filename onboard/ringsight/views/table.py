@@ -10,7 +10,7 @@ from ringsight.views.layout import Layout, RawView
 
 UNSEEN = 255
 FILL_LEVEL = 114  # the grey that YOLO models know as padding
-_LONGEST_STEP_PX = 1.5  # bilinear sampling aliases when it strides further
+_MAX_STEP_PX = 1.5  # bilinear sampling aliases when it strides further
 _ROWS_AT_ONCE = 32  # keeps the intermediate arrays in the cache, and the peak memory low
 
 
@@ -24,6 +24,7 @@ class SamplingTable:
 
 
 def build_table(layout: Layout) -> SamplingTable:
+    """Projects each pixel of each view into the camera's image."""
     camera = layout.camera
     width, height = layout.size_px
     positions = np.zeros((height, width, 2), np.float32)
@@ -44,6 +45,7 @@ def build_table(layout: Layout) -> SamplingTable:
 
 
 def mip_level(pixels: Floats) -> Floats:
+    """Returns how often the image must be halved to sample it at this grid without aliasing."""
     across, down = pixels[:-1, 1:] - pixels[:-1, :-1], pixels[1:, :-1] - pixels[:-1, :-1]
     squared = np.fmax(*(step[..., 0] ** 2 + step[..., 1] ** 2 for step in (across, down)))
-    return np.asarray(np.ceil(np.log2(np.fmax(squared / _LONGEST_STEP_PX**2, 1)) / 2))
+    return np.asarray(np.ceil(np.log2(np.fmax(squared / _MAX_STEP_PX**2, 1)) / 2))

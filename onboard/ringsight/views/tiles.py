@@ -9,7 +9,7 @@ from ringsight.errors import ConfigError
 from ringsight.geometry.mounts import Mount, elevation_rad, looking_at
 from ringsight.geometry.perspective import Pinhole
 from ringsight.geometry.shelves import shelve
-from ringsight.views.coverage import Coverage
+from ringsight.views.camera import FieldOfView
 from ringsight.views.layout import Rect, UnfoldedView, View
 from ringsight.views.strips import CELL_PX, GUTTER_PX, whole_cells
 
@@ -19,6 +19,8 @@ _POLE_FROM_DEG = 50  # up to here the side faces reach further, and the pole nee
 
 @dataclass(frozen=True, eq=False)
 class Tile:
+    """Where one perspective view looks, and how much it holds."""
+
     body_from_view: Floats
     corner: Floats  # top left, on the plane at distance 1
     extent: Floats
@@ -37,27 +39,29 @@ def _tile_around(bearings: Floats, mount: Mount, margin_rad: float) -> Tile:
     return Tile(mount.body_from_camera, corner, plane.max(axis=0) + margin - corner)
 
 
-def along_axis(coverage: Coverage) -> list[Tile]:
-    """One upright tile that holds all that a narrow lens sees."""
-    return [_tile_around(coverage.bearings, looking_at(coverage.camera.axis), coverage.margin_rad)]
+def along_axis(field: FieldOfView) -> list[Tile]:
+    """Returns one upright tile that holds all that a narrow lens sees."""
+    return [_tile_around(field.bearings, looking_at(field.camera.axis), field.margin_rad)]
 
 
-def cube_faces(coverage: Coverage) -> list[Tile]:
-    """Each direction goes to the face nearest to it; faces with none are left out."""
-    yaw = looking_at(coverage.camera.axis).yaw_deg
+def cube_faces(field: FieldOfView) -> list[Tile]:
+    """Returns the cube faces that the camera sees some of, each trimmed to that part."""
+    yaw = looking_at(field.camera.axis).yaw_deg
     mounts = [Mount(yaw + turn) for turn in (-90, 0, 90, 180)]
-    elevations = np.degrees(elevation_rad(coverage.bearings))
+    elevations = np.degrees(elevation_rad(field.bearings))
     mounts += [Mount(yaw, 90 * up) for up in (-1, 1) if (up * elevations).max() > _POLE_FROM_DEG]
     axes = np.array([mount.body_from_camera[:, 2] for mount in mounts])
-    nearest = (coverage.bearings @ axes.T).argmax(axis=1)
-    margin_rad = coverage.margin_rad + _OVERLAP_RAD / 2
+    nearest = (field.bearings @ axes.T).argmax(axis=1)
+    margin_rad = field.margin_rad + _OVERLAP_RAD / 2
     return [
-        _tile_around(coverage.bearings[nearest == face], mounts[face], margin_rad)
+        _tile_around(field.bearings[nearest == face], mounts[face], margin_rad)
         for face in np.unique(nearest)
     ]
 
 
 class Tiles:
+    """Packs tiles into an input at the largest scale that fits."""
+
     def __init__(self, tiles: list[Tile]) -> None:
         self._tiles = sorted(tiles, key=lambda tile: -round(tile.extent[1], 2))
 

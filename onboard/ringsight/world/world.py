@@ -8,7 +8,7 @@ import numpy as np
 
 from ringsight.arrays import Floats, Ints
 from ringsight.geometry.lens import normalized
-from ringsight.perception.detections import Detections, LowScoreCandidates
+from ringsight.networks.detections import Detections, LowScoreCandidates
 from ringsight.telemetry.pose import Pose
 from ringsight.views.camera import Camera
 from ringsight.views.layout import Layout
@@ -68,7 +68,6 @@ class World:
         layout: Layout,
         captured_ns: int,
         found: Detections,
-        faint: LowScoreCandidates,
         pose: Pose | None,
     ) -> InWorld:
         camera, may_repeat = layout.camera, layout.is_raw
@@ -83,7 +82,7 @@ class World:
             interval_s = frame.slowest_interval_s(name, time_s)
             seen = _sightings(found, camera, frame.from_body)
             groups = _groups(found, seen) if may_repeat else np.arange(len(seen))
-            dim = _faint_sightings(faint, camera, frame.from_body)
+            dim = _faint_sightings(found.low_scores, camera, frame.from_body)
             tracked = frame.tracker.update(
                 time_s, interval_s, seen, groups, dim, steady=frame.is_world
             )

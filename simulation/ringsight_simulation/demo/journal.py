@@ -4,7 +4,7 @@ from collections import deque
 from typing import TextIO
 
 from ringsight import bundled
-from ringsight.replay.job import write_line
+from ringsight.outputs.files import write_line
 from ringsight.wire import ringsight_pb2 as pb
 from ringsight.wire.framing import DETECTIONS_PREFIX, SEGMENTS_PREFIX, prefix_of
 from ringsight.wire.lines import frame_json, frame_status

@@ -37,7 +37,7 @@ def running_service() -> Iterator[RunningService]:
         probe.bind(("127.0.0.1", 0))
         endpoint = f"tcp://127.0.0.1:{probe.getsockname()[1]}"
     with TemporaryDirectory(prefix="ringsight-") as scratch:
-        config, log = Path(scratch, "setup.toml"), Path(scratch, "log.txt")
+        config, log = Path(scratch, "rig.toml"), Path(scratch, "log.txt")
         for path in bundled.FOLDER.iterdir():  # a config's paths are relative to it
             Path(scratch, path.name).symlink_to(path)
         config.write_text(f'{bundled.CONFIG.read_text()}\n[publish]\nendpoint = "{endpoint}"\n')

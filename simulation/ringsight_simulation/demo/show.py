@@ -18,7 +18,7 @@ from ringsight.capture.video import VideoFile
 from ringsight.drawing.video_writer import check_video_name
 from ringsight.errors import OutputError, ServiceError
 from ringsight.files import check_outputs, written_whole
-from ringsight.replay.job import STANDARD_OUTPUT
+from ringsight.outputs.files import STANDARD_OUTPUT
 from ringsight.wire.sockets import Link
 from ringsight_simulation.demo.journal import Journal
 from ringsight_simulation.demo.listening import Heard, listen

@@ -11,10 +11,10 @@ from ringsight.capture.images import read_image
 from ringsight.config import DetectorConfig
 from ringsight.errors import ModelError
 from ringsight.geometry.lens import Lens, off_axis
-from ringsight.perception.detections import Detections
-from ringsight.perception.pipeline import Status
-from ringsight.service.detecting import Detecting
+from ringsight.networks.detections import Detections
+from ringsight.pipeline.pipeline import PipelineFactory
 from ringsight.views.camera_setup import CameraSetup
+from ringsight.wire import ringsight_pb2 as pb
 from ringsight_training.dataset.coco import Entry, run_lengths
 from ringsight_training.dataset.names import counted_as
 from ringsight_training.dataset.things import Annotation, Item, Patch, speck
@@ -80,19 +80,19 @@ def observe(
     config = config.model_copy(
         update={"score_threshold": MIN_SCORE, "max_detections": MOST_OBJECTS}
     )
-    pipeline = Detecting(config).start(setup, first, sizes_vary=sizes_vary)
-    labels = counted_as(pipeline.detector.labels, notes.names, merged)
+    pipeline = PipelineFactory(config).create(setup, first, sizes_vary=sizes_vary)
+    labels = counted_as(pipeline.network.labels, notes.names, merged)
     notes.unknown = [name for name in notes.names if name not in labels]
     if not any(labels):
         raise DataError(
             f"{config.model} knows none of {', '.join(notes.names[:12])}; name the classes with "
-            f"--classes, or --merge them into {', '.join(pipeline.detector.labels[:12])}"
+            f"--classes, or --merge them into {', '.join(pipeline.network.labels[:12])}"
         )
     for item in with_progress(items, "scoring"):
         assert item.things
         frame = Frame((read_image(item.image),))
-        result = pipeline.perceive(frame)
-        if result.status is Status.INFERENCE_FAILED:
+        result = pipeline.process(frame)
+        if result.status == pb.STATUS_INFERENCE_FAILED:
             raise ModelError(f"{config.model} gives NaN for {item.image}; use fp32")
         found = things_of(result.detections, labels, frame.size_px)
         notes.add(frame.size_px, item.things(frame.size_px), found)

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from ringsight.views.label_planner import STRIDE
+from ringsight.views.planner import STRIDE
 
 PAPER_CHECKPOINT = "yolov8s-seg.pt"
 _SMALL_SET = 2000  # training images

@@ -9,8 +9,8 @@ import torch
 from ringsight.arrays import Size
 from ringsight.errors import ModelError, first_line
 from ringsight.files import require_file, written_whole
-from ringsight.perception.model_file import SEGMENTER_TASK
-from ringsight.views.label_planner import TrainingDomain
+from ringsight.runtime.model import SEGMENTER_TASK
+from ringsight.views.planner import TrainingDomain
 from ringsight_training.segmenter.classes import ClassList
 from ringsight_training.segmenter.network import AerialPass, Shape
 

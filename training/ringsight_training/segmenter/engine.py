@@ -6,27 +6,20 @@ import numpy as np
 import torch
 
 from ringsight.arrays import Size
-from ringsight.files import sha256_of
-from ringsight.perception.segmenter_model import SegmenterModel
+from ringsight.networks.network import Network
+from ringsight.networks.semantic import AerialPassNetwork, aerial_pass_metadata
 from ringsight.runtime.engine import Array, Device
-from ringsight.views.label_planner import STRIDE
+from ringsight.runtime.model import ModelFile
 from ringsight_training.segmenter.checkpoint import Checkpoint
 from ringsight_training.segmenter.network import COARSE_PX, AerialPass, full_size
 
 
-def described(checkpoint: Checkpoint, path: Path) -> SegmenterModel:
-    """As its export would describe itself."""
-    return SegmenterModel(
-        path=path,
-        shown_as=str(path),
-        sha256=sha256_of(path),
-        labels=checkpoint.classes.names,
-        nominal_size=checkpoint.size_px,
-        stride=STRIDE,
-        fixed_size=None,
-        domain=checkpoint.domain,
-        wraps=True,
-        mask_values=checkpoint.classes.to_json(),
+def described(checkpoint: Checkpoint, path: Path) -> Network:
+    """Returns the network as its export would describe itself."""
+    names, size_px = checkpoint.classes.names, checkpoint.size_px
+    metadata = aerial_pass_metadata(names, size_px, checkpoint.domain, checkpoint.classes.to_json())
+    return AerialPassNetwork.from_file(
+        ModelFile(path=path, name=str(path), metadata=metadata, labels=names, nominal_size=size_px)
     )
 
 

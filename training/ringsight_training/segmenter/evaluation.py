@@ -14,15 +14,15 @@ from ringsight.capture.frame import Frame
 from ringsight.drawing.segment_overlay import Tinter
 from ringsight.errors import ModelError
 from ringsight.geometry.lens import pixel_grid
-from ringsight.perception.head import InvalidOutput
-from ringsight.perception.segmenter import Segmenter
-from ringsight.perception.segmenter_model import SegmenterModel
+from ringsight.networks.network import DenseMap, InvalidOutput, Network
+from ringsight.outputs.messages import label_map_message
+from ringsight.runtime.backends import Pictures
+from ringsight.runtime.cpu_sampler import unfold_once
 from ringsight.runtime.engine import Engine
-from ringsight.service.segmenting import choose_input, fill_label_map, lay_out_views
+from ringsight.runtime.runners import open_runner
 from ringsight.stopwatch import Stopwatch
 from ringsight.views.camera import Camera
-from ringsight.views.layout import Layout
-from ringsight.wire import ringsight_pb2 as pb
+from ringsight.views.planner import Planner
 from ringsight.wire.label_map import LabelMap
 from ringsight_training.errors import DataError
 from ringsight_training.segmenter.class_files import read_class_file
@@ -39,7 +39,7 @@ from ringsight_training.segmenter.scores import (
 from ringsight_training.segmenter.source import Source
 from ringsight_training.segmenter.survey import read_pair
 
-OpenEngine = Callable[[Layout, Frame], Engine]
+OpenEngine = Callable[[Network, Pictures], Engine]
 _SIZES_KEPT_OPEN = 3
 
 
@@ -81,18 +81,18 @@ class Scores:
         }
 
 
-def classes_for(model: SegmenterModel, source: Source) -> ClassList:
+def classes_for(model: Network, source: Source) -> ClassList:
     """The masks' values, as in the model's training unless a list says otherwise."""
     entries: Sequence[Entry]
     if source.class_file:
         entries = read_class_file(source.class_file)
     else:
-        trained = ClassList.from_json(model.labels, model.mask_values)
+        trained = ClassList.from_json(model.labels, model.file.metadata.get("mask_values", ""))
         entries = trained.entries
     listed = ClassList.of(entries, source.ignore)
     if unknown := [name for name in listed.names if name not in model.labels]:
         raise DataError(
-            f"{model.shown_as} has no class {unknown[0]!r}; rename it in the class list, or pass "
+            f"{model.name} has no class {unknown[0]!r}; rename it in the class list, or pass "
             "it to --ignore"
         )
     model_ids = {index: model.labels.index(name) for index, name in enumerate(listed.names)}
@@ -103,10 +103,13 @@ def classes_for(model: SegmenterModel, source: Source) -> ClassList:
 class _Sight:
     """The flight pipeline for one camera, and the way from its label maps back to its pixels."""
 
-    def __init__(self, model: SegmenterModel, layout: Layout, engine: Engine) -> None:
-        self._segmenter = Segmenter(model, engine)
-        self._segmenter.look_through(layout)
-        camera = layout.camera
+    def __init__(
+        self, network: Network, planner: Planner, open_engine: OpenEngine, first: Frame
+    ) -> None:
+        self._network, self._views = network, network.plan_views(planner)
+        engine = open_engine(network, lambda: [unfold_once(first, self._views.layout)])
+        self._runner = open_runner(network.outputs_of(engine), self._views)
+        camera = planner.camera
         self._tinter = Tinter.of_camera(camera)
         self.blind: Any = False if camera.usable is None else ~camera.usable
         if camera.lens is not None:
@@ -114,23 +117,23 @@ class _Sight:
             self.blind = ~camera.sees(pixels, camera.bearings_of(pixels))
 
     def class_ids(self, frame: Frame) -> Image:
-        message = pb.LabelMap(header=pb.Header(status=pb.STATUS_OK))
-        fill_label_map(message, self._segmenter.segment(frame, Stopwatch()), self._segmenter.labels)
+        found = self._network.decode(self._runner.run(frame, Stopwatch()), self._views)
+        assert isinstance(found, DenseMap)
+        message = label_map_message(found, self._network.labels)
         return self._tinter.class_ids(LabelMap.from_message(message))
 
 
 class Sights:
     """One for each size of frame."""
 
-    def __init__(self, model: SegmenterModel, open_engine: OpenEngine, source: Source) -> None:
+    def __init__(self, model: Network, open_engine: OpenEngine, source: Source) -> None:
         self._model, self._open_engine, self._source = model, open_engine, source
         self._sight_of = lru_cache(_SIZES_KEPT_OPEN)(self._new_sight)
 
     def _new_sight(self, camera: Camera) -> _Sight:
-        model, views = self._model, self._source.setup.views
-        wanted = choose_input(model, camera, views, self._source.size_px)
-        layout = lay_out_views(model, camera, wanted, views)
-        return _Sight(model, layout, self._open_engine(layout, self._frame))
+        planner = Planner(camera, self._source.setup.views)
+        network = self._model.fitted_to(planner, self._source.size_px)
+        return _Sight(network, planner, self._open_engine, self._frame)
 
     def class_ids(self, frame: Frame, name: Path) -> tuple[Image, Any]:
         """For each of the frame's pixels; and an index of those that the camera cannot use."""
@@ -139,11 +142,11 @@ class Sights:
         try:
             return sight.class_ids(frame), sight.blind
         except InvalidOutput:
-            raise ModelError(f"{self._model.shown_as} gives NaN for {name}; use fp32") from None
+            raise ModelError(f"{self._model.name} gives NaN for {name}; use fp32") from None
 
 
 def score(
-    model: SegmenterModel,
+    model: Network,
     open_engine: OpenEngine,
     source: Source,
     pairs: Iterable[Pair],

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ringsight.arrays import Floats, Image
-from ringsight.views.label_planner import in_strides
+from ringsight.views.planner import round_up_to_stride
 from ringsight.views.table import FILL_LEVEL
 from ringsight_training.hardware import Hardware
 from ringsight_training.segmenter.loss import segmentation_loss
@@ -69,7 +69,7 @@ class Learner:
     @torch.no_grad()
     def predict(self, picture: Image, wraps: bool) -> Image:
         height, width = picture.shape[:2]
-        padded = np.full((*in_strides((width, height))[::-1], 3), FILL_LEVEL, np.uint8)
+        padded = np.full((*round_up_to_stride((width, height))[::-1], 3), FILL_LEVEL, np.uint8)
         top, left = (padded.shape[0] - height) // 2, (padded.shape[1] - width) // 2
         inside = slice(top, top + height), slice(left, left + width)
         padded[inside] = picture

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from ringsight.arrays import Floats, Ints
-from ringsight.views.label_planner import in_strides
+from ringsight.views.planner import round_up_to_stride
 from ringsight_training.errors import DataError
 from ringsight_training.segmenter.classes import IGNORED
 from ringsight_training.segmenter.folders import training_split
@@ -31,7 +31,7 @@ class Lesson:
         self.samples = Samples(found, self.classes, source)
 
         sizes = np.array([self.samples.size_of(found[pair].size_px) for pair in self.train])
-        width, height = in_strides(tuple(sizes.max(axis=0).tolist()))
+        width, height = round_up_to_stride(tuple(sizes.max(axis=0).tolist()))
         self.crop_px = min(recipe.crop, width), min(recipe.crop, height)
         self.crops_an_epoch = math.ceil(sizes.prod(axis=1).sum() / math.prod(self.crop_px))
         self._describe(counts, sum(math.prod(found[pair].size_px) for pair in self.train))

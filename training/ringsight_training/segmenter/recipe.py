@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from ringsight.views.label_planner import STRIDE
+from ringsight.views.planner import STRIDE
 
 
 class Recipe(BaseModel):

@@ -10,9 +10,9 @@ from ringsight.arrays import Image, Size
 from ringsight.capture.frame import Frame
 from ringsight.errors import ConfigError
 from ringsight.runtime.cpu_sampler import CpuSampler
-from ringsight.views.camera import Camera
 from ringsight.views.camera_setup import CameraSetup
-from ringsight.views.label_planner import LabelPlanner, SegmenterInput, TrainingDomain, in_strides
+from ringsight.views.layout import Layout
+from ringsight.views.planner import Planner, TrainingDomain, round_up_to_stride
 from ringsight.views.table import UNSEEN, build_table
 from ringsight_training.lit_field import planner_after
 from ringsight_training.segmenter.classes import IGNORED, ClassList
@@ -30,8 +30,8 @@ class Sample:
 
 
 class _Unfolding:
-    def __init__(self, planner: LabelPlanner, wanted: SegmenterInput) -> None:
-        table = build_table(planner.layout(wanted))
+    def __init__(self, layout: Layout) -> None:
+        table = build_table(layout)
         self._sampler = CpuSampler(table)
         self._nearest = np.rint(table.positions).astype(np.int16)
         self._unseen = table.levels == UNSEEN
@@ -65,16 +65,16 @@ class Samples:
             raise ConfigError("ready-made panoramas have no lens; leave out --panoramas or --lens")
         if not self._is_resized:
             return
-        planners = [
-            LabelPlanner(_camera(setup, found, size), setup.views, self.domain) for size in sizes
-        ]
-        self.size_px = size_px or planners[-1].natural_size(sizes[-1])
-        self.wraps = planners[-1].is_panorama
+        planners = [_planner(setup, found, size) for size in sizes]
+        self.size_px = size_px or planners[-1].segmenter_size(sizes[-1], self.domain)
+        self.wraps = planners[-1].is_full_turn(self.domain)
         if setup.lens and setup.views != "raw":
             self.domain = "views"
         for size, planner in zip(sizes, planners, strict=True):
-            wanted = SegmenterInput(in_strides(self.size_px), self.wraps)
-            self._unfoldings[size] = _Unfolding(planner, wanted)
+            layout = planner.segmenter_layout(
+                round_up_to_stride(self.size_px), self.domain, self.wraps
+            )
+            self._unfoldings[size] = _Unfolding(layout)
 
     def size_of(self, image_px: Size) -> Size:
         return self.size_px if self._is_resized else image_px
@@ -86,6 +86,6 @@ class Samples:
         return unfolding(sample) if unfolding else sample
 
 
-def _camera(setup: CameraSetup, found: Survey, size_px: Size) -> Camera:
+def _planner(setup: CameraSetup, found: Survey, size_px: Size) -> Planner:
     images = [pair.image for pair, contents in found.items() if contents.size_px == size_px]
-    return planner_after(setup, images).camera
+    return planner_after(setup, images)

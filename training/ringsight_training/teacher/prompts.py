@@ -12,7 +12,7 @@ import torch
 from ringsight.arrays import Floats, Image
 from ringsight.capture.frame import Frame
 from ringsight.config import DetectorConfig
-from ringsight.service.detecting import Detecting, DetectingPipeline
+from ringsight.pipeline.pipeline import PipelineFactory
 from ringsight.views.camera_setup import CameraSetup
 from ringsight_training.dataset.names import Merging
 from ringsight_training.dataset.things import Annotation, box_around
@@ -86,13 +86,11 @@ class _FromHub:
 class _Flown:
     def __init__(self, config: DetectorConfig) -> None:
         blank = Frame((np.zeros((64, 64, 3), np.uint8),))
-        self._pipeline: DetectingPipeline = Detecting(config).start(
-            CameraSetup(), blank, sizes_vary=True
-        )
-        self.labels: Sequence[str] = self._pipeline.detector.labels
+        self._pipeline = PipelineFactory(config).create(CameraSetup(), blank, sizes_vary=True)
+        self.labels: Sequence[str] = self._pipeline.network.labels
 
     def boxes_in(self, picture: Image) -> Found:
-        found = self._pipeline.perceive(Frame((picture,))).detections
+        found = self._pipeline.process(Frame((picture,))).detections
         for class_id, score, box in zip(
             found.class_ids, found.scores, found.boxes_xyxy, strict=True
         ):

@@ -13,8 +13,7 @@ from ringsight.geometry.lens import rays_at
 from ringsight.geometry.mounts import looking_at
 from ringsight.geometry.perspective import Pinhole
 from ringsight.runtime.cpu_sampler import CpuSampler
-from ringsight.views.camera import Camera
-from ringsight.views.coverage import Coverage
+from ringsight.views.camera import Camera, FieldOfView
 from ringsight.views.layout import Layout, Rect, UnfoldedView
 from ringsight.views.table import build_table
 
@@ -82,7 +81,7 @@ def windows_for(camera: Camera, tile_px: int) -> list[Crop]:
     """Wide ones for large objects, then tiles at the sensor's own scale for small ones."""
     if camera.lens is None:
         return [whole_frame(camera), *_tiles(camera, tile_px)]
-    coverage = Coverage(camera)
+    coverage = FieldOfView(camera)
     wide_px = round(2 * math.tan(_WIDE_FOV_RAD / 2) * coverage.native_px_per_rad)
     windows: list[Crop] = [
         Perspective(camera, bearing, _WIDE_FOV_RAD, min(wide_px, TEACHER_PX), is_tile=False)
@@ -108,7 +107,7 @@ def _tiles(camera: Camera, tile_px: int) -> list[Crop]:
     return [Crop(Rect(x, y, width, height), camera, is_tile=True) for x, y in product(*starts)]
 
 
-def _aims(coverage: Coverage, step_rad: float) -> Iterator[Floats]:
+def _aims(coverage: FieldOfView, step_rad: float) -> Iterator[Floats]:
     """Rings around the axis, without the aims that would show nothing new."""
     rings = []
     for off_axis in np.arange(0, np.pi, step_rad):

@@ -1,0 +1,1 @@
+"""Sinks, which take results to their destinations."""

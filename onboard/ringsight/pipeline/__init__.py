@@ -1,0 +1,1 @@
+"""The way of one frame, from a camera's pixels to a result."""

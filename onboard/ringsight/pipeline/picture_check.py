@@ -1,0 +1,50 @@
+"""Tells a covered, fogged or saturated picture from an empty scene, however dim."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ringsight.capture.frame import Frame
+from ringsight.geometry.lens import pixel_grid
+from ringsight.views.camera import Camera
+
+_PATCHES_A_SIDE, _PATCH_SIDE = 32, 4  # a patch's mean has a quarter of a sample's noise
+_BLANK_SPREAD = 5  # grey levels between patches
+_MAX_NOISE = 12  # grey levels; more is texture
+_MIN_DETAIL = 8  # times the noise: a lone sample that stands out so far shows something
+_HOT_PIXELS = 2
+_SATURATED_LEVEL, _SATURATED_SHARE = 248, 0.95
+_RIM_SHARE = 0.08  # of the lit field: the picture fades into the barrel there
+
+
+class PictureCheck:
+    """Judges a frame by small patches that are spread over the camera's lit field."""
+
+    def __init__(self, camera: Camera) -> None:
+        side = _PATCHES_A_SIDE * _PATCH_SIDE
+        pixels = np.rint(pixel_grid((side, side)) * (np.array(camera.size_px) - 1) / (side - 1))
+        low, high = camera.lit_rad
+        rim = _RIM_SHARE * (high - low)
+        inner = replace(camera, lit_rad=(low + rim * (low > 0), high - rim))
+        seen = inner.sees(pixels, camera.bearings_of(pixels) if camera.lens else None)
+        # Patches are runs of neighbours, not squares, so that they also fill a narrow ring.
+        rows, columns = np.nonzero(seen)
+        order = np.lexsort((columns // _PATCH_SIDE, rows // _PATCH_SIDE))
+        order = order[: len(order) - len(order) % _PATCH_SIDE**2].reshape(-1, _PATCH_SIDE**2)
+        chosen = pixels[rows[order], columns[order]].astype(np.intp)
+        self._columns, self._rows = chosen[..., 0], chosen[..., 1]
+
+    def is_blank(self, frame: Frame) -> bool:
+        """Whether the frame is saturated, or even to within its noise."""
+        levels = frame.brightness_at(self._rows, self._columns)
+        if not levels.size:
+            return False
+        if np.mean(levels >= _SATURATED_LEVEL) >= _SATURATED_SHARE:
+            return True
+        means = levels.mean(axis=1)
+        if np.ptp(means) > 2 * _MAX_NOISE:
+            return False
+        noise = float(np.median(levels.std(axis=1, ddof=1)))
+        details = np.abs(levels - np.median(means)) > max(_BLANK_SPREAD + 1, _MIN_DETAIL * noise)
+        is_even = np.ptp(means) <= max(_BLANK_SPREAD, 2 * noise)
+        return bool(noise <= _MAX_NOISE and is_even and details.sum() <= _HOT_PIXELS)

@@ -1,0 +1,35 @@
+"""What the pipeline gives to the sinks."""
+
+from dataclasses import dataclass
+
+from ringsight.capture.frame import Frame
+from ringsight.networks.detections import NO_DETECTIONS, Detections
+from ringsight.networks.network import DenseMap, Network
+from ringsight.telemetry.pose import Pose
+from ringsight.views.layout import Layout
+from ringsight.wire import ringsight_pb2 as pb
+from ringsight.wire.results import ResultMessage
+from ringsight.world.world import InWorld
+
+
+@dataclass(kw_only=True, eq=False)
+class Result:
+    """One network's findings in one frame, as arrays, or the reason why there are none."""
+
+    camera: str
+    number: int  # of the frame
+    network: Network
+    status: "pb.Status"
+    captured_ns: int  # on the monotonic clock
+    media_ns: int = 0  # in a replay, the frame's time in its file
+    frame: Frame | None = None  # None if the camera gave none
+    layout: Layout | None = None  # the views, as they were aimed for the frame
+    pose: Pose | None = None
+    found: Detections | DenseMap | None = None  # None unless the status is ok
+    in_world: InWorld | None = None  # the tracks and places of detections
+    message: ResultMessage | None = None  # kept by `to_message`, so that it is built once
+
+    @property
+    def detections(self) -> Detections:
+        """The objects found. This is empty too if the camera could not see, so check `status`."""
+        return self.found if isinstance(self.found, Detections) else NO_DETECTIONS

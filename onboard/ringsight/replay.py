@@ -1,0 +1,229 @@
+"""Runs footage through the flight pipeline, or sends a recording's messages again."""
+
+import itertools
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TextIO, TypeVar
+
+from ringsight.capture.footage import Footage, open_footage
+from ringsight.config import Config, build_setup, lens_hash
+from ringsight.drawing.video_writer import check_video_name
+from ringsight.errors import ConfigError
+from ringsight.files import check_outputs, written_whole
+from ringsight.outputs.files import STANDARD_OUTPUT, JsonLinesSink, VideoSink, write_line
+from ringsight.outputs.messages import info_message, to_message
+from ringsight.outputs.preview import PreviewSink
+from ringsight.outputs.sink import Sink
+from ringsight.outputs.zmq import ZmqSink
+from ringsight.pipeline.pipeline import load_factories
+from ringsight.recording.reader import RecordedFrames, Recording
+from ringsight.telemetry.pose import NO_POSES, Poses
+from ringsight.wire import ringsight_pb2 as pb
+from ringsight.wire.framing import INFO_TOPIC
+from ringsight.wire.lines import frame_json, frame_status
+from ringsight.wire.publisher import Publisher
+from ringsight.wire.results import ResultMessage
+
+_INFO_PERIOD_S = 1.0
+_T = TypeVar("_T")
+
+OnProgress = Callable[[int, int | None], None]  # frames done, and their total if it is known
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReplayJob:
+    footage: Path
+    recording: Recording | None  # if that is what the footage is
+    config: Config  # with the one camera that is replayed; to republish, none means all
+    republish: bool = False  # takes the recording's messages, and not its frames
+    config_file: Path | None = None
+    telemetry: Path | None = None
+    telemetry_offset_s: float = 0.0
+    jsonl: Path | None = None
+    video: Path | None = None
+    endpoint: str | None = None
+    realtime: bool = False
+
+    @property
+    def output_files(self) -> list[Path]:
+        return [path for path in (self.jsonl, self.video) if path and path != STANDARD_OUTPUT]
+
+    def check_outputs(self, footage: Iterable[Path]) -> None:
+        inputs = [*footage, self.config_file, self.telemetry, *self.config.files]
+        check_outputs(self.output_files, filter(None, inputs))
+        if self.video:
+            check_video_name(self.video)
+
+
+@dataclass
+class ReplaySummary:
+    statuses: Counter[str] = field(default_factory=Counter)
+    labels: Counter[str] = field(default_factory=Counter)
+    seconds: float = 0.0
+
+    def add_frame(self, messages: list[ResultMessage]) -> None:
+        self.statuses[frame_status(messages)] += 1
+        for message in messages:
+            if isinstance(message, pb.DetectionList):
+                self.labels.update(one.label for one in message.detections)
+
+
+def replay(job: ReplayJob, on_progress: OnProgress) -> ReplaySummary:
+    with ExitStack() as stack:
+        if job.recording and job.republish:
+            return _republish(job, job.recording, stack, on_progress)
+        return _run_pipelines(job, stack, on_progress)
+
+
+def _run_pipelines(job: ReplayJob, stack: ExitStack, on_progress: OnProgress) -> ReplaySummary:
+    ((name, camera),) = job.config.cameras.items()
+    footage = RecordedFrames(job.recording, name) if job.recording else open_footage(job.footage)
+    job.check_outputs(footage.paths)
+    poses = _open_poses(job, footage)
+    setup = build_setup(camera, has_attitude=poses is not NO_POSES)
+    if job.telemetry and setup.lens is None:
+        raise ConfigError("telemetry turns bearings, and there are none without a lens; give one")
+    frames = iter(footage)
+    first = next(frames)
+    publisher = _open_publisher(job, stack)  # now, so that subscribers connect while models load
+    sizes_vary = len(footage.paths) > 1 and not job.recording
+    pipelines = [
+        factory.create(setup, first, name, sizes_vary=sizes_vary)
+        for factory in load_factories(job.config, poses)
+    ]
+    sinks = _open_sinks(job, stack, publisher, len(pipelines), footage.frames_per_s)
+    frames = itertools.chain([first], stack.enter_context(prefetched(frames)))
+
+    lens_hashes = {name: lens_hash(camera)}
+    summary, started_ns, info_due_s = ReplaySummary(), time.monotonic_ns(), 0.0
+    for number, frame in enumerate(frames):
+        if job.realtime:  # a slow pipeline falls behind, as no frame may be skipped
+            _sleep_until(started_ns + frame.captured_ns)
+        taken_ns, messages = time.monotonic_ns(), []
+        for pipeline in pipelines:
+            result = pipeline.process(frame, number)
+            result.media_ns, result.captured_ns = frame.captured_ns, taken_ns
+            messages.append(to_message(result))
+            for sink in sinks:
+                sink.send(result)
+        if publisher and time.monotonic() >= info_due_s:
+            publisher.send(INFO_TOPIC, info_message([], lens_hashes, pipelines))
+            info_due_s = time.monotonic() + _INFO_PERIOD_S
+        summary.add_frame(messages)
+        on_progress(number + 1, footage.frame_count)
+    summary.seconds = (time.monotonic_ns() - started_ns) / 1e9
+    return summary
+
+
+def _republish(
+    job: ReplayJob, recording: Recording, stack: ExitStack, on_progress: OnProgress
+) -> ReplaySummary:
+    """Sends a recording's messages again, at their own pace and marked as replay."""
+    if job.video:
+        raise ConfigError("--video needs the frames to be run again; pass a model, not --republish")
+    job.check_outputs(recording.paths)
+    cameras = job.config.cameras or recording.cameras()
+    publisher = _open_publisher(job, stack)
+    lines, _ = _open_files(job, stack)
+    if publisher:
+        publisher.let_subscribers_join()
+    summary, started_ns, first_ns = ReplaySummary(), time.monotonic_ns(), None
+    for topic, message in recording.messages():
+        header = message.header
+        first_ns = header.published_ns if first_ns is None else first_ns
+        if isinstance(message, pb.CameraFrame):
+            continue
+        if isinstance(message, ResultMessage) and message.camera not in cameras:
+            continue
+        if publisher or job.realtime:
+            _sleep_until(started_ns + header.published_ns - first_ns)
+        if isinstance(message, ResultMessage):
+            message.media_ns, header.origin = header.captured_ns - first_ns, pb.ORIGIN_REPLAY
+            summary.add_frame([message])
+            on_progress(summary.statuses.total(), None)
+            if lines:
+                write_line(lines, frame_json([message]))
+        if publisher:
+            if header.captured_ns:  # as old now as it was then
+                header.captured_ns += time.monotonic_ns() - header.published_ns
+            publisher.send(topic, message)
+    summary.seconds = (time.monotonic_ns() - started_ns) / 1e9
+    return summary
+
+
+def _open_poses(job: ReplayJob, footage: Footage | RecordedFrames) -> Poses:
+    if job.telemetry:
+        from ringsight.telemetry.tlog import TelemetryLog
+
+        ids = job.config.telemetry.system_id, job.config.telemetry.component_id
+        return TelemetryLog(job.telemetry, *ids, job.telemetry_offset_s)
+    if isinstance(footage, RecordedFrames) and job.recording and job.recording.had_telemetry():
+        return footage
+    return NO_POSES
+
+
+def _open_publisher(job: ReplayJob, stack: ExitStack) -> Publisher | None:
+    if not job.endpoint:
+        return None
+    publisher = Publisher(job.endpoint, replay=True, access=job.config.publish.access)
+    return stack.enter_context(closing(publisher))
+
+
+def _open_files(job: ReplayJob, stack: ExitStack) -> tuple[TextIO | None, Path | None]:
+    """Returns the stream for JSON lines, and the path to write the video to.
+
+    Both are drafts that are closed before either takes its name, so a full disk leaves neither.
+    """
+    drafts = {path: stack.enter_context(written_whole(path)) for path in job.output_files}
+    lines = sys.stdout if job.jsonl else None
+    if job.jsonl in drafts:
+        lines = stack.enter_context(drafts[job.jsonl].open("w"))
+    return lines, job.video and drafts[job.video]
+
+
+def _open_sinks(
+    job: ReplayJob,
+    stack: ExitStack,
+    publisher: Publisher | None,
+    network_count: int,
+    frames_per_s: float,
+) -> list[Sink]:
+    sinks: list[Sink] = []
+
+    def add(sink: Sink) -> None:
+        sinks.append(stack.enter_context(closing(sink)))
+
+    lines, video = _open_files(job, stack)
+    if publisher:
+        add(ZmqSink(publisher))
+        add(PreviewSink(publisher))
+        publisher.let_subscribers_join()
+    if lines:
+        add(JsonLinesSink(lines, network_count))
+    if video:
+        add(VideoSink(video, frames_per_s, network_count))
+    return sinks
+
+
+@contextmanager
+def prefetched(items: Iterator[_T]) -> Iterator[Iterator[_T]]:
+    """Gives the same items and errors, but fetches each while the one before is in use."""
+
+    def fetch() -> Iterator[_T]:
+        coming = pool.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = pool.submit(next, items, None)
+            yield item
+
+    with ThreadPoolExecutor(1, "decoding") as pool:
+        yield fetch()
+
+
+def _sleep_until(time_ns: int) -> None:
+    time.sleep(max(0, time_ns - time.monotonic_ns()) / 1e9)

@@ -1,1 +1,0 @@
-"""Footage through the flight pipeline, and recorded messages onto the wire again."""

@@ -1,0 +1,170 @@
+"""Opens a model on the best back end. Any converted form is first compared with the ONNX file."""
+
+import hashlib
+import logging
+import platform
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import cache, partial
+from pathlib import Path
+from typing import Literal
+
+import onnx
+
+from ringsight.arrays import Image
+from ringsight.errors import BackendError, ModelError
+from ringsight.files import cache_folder, written_whole
+from ringsight.runtime.engine import Engine, cpu_flags, cpu_has_bfloat16
+from ringsight.runtime.graph_edits import is_quantized
+from ringsight.runtime.half_precision import is_half, to_half
+from ringsight.runtime.model import Model, split_engine
+from ringsight.runtime.openvino_engine import OpenVinoEngine, has_openvino
+from ringsight.runtime.ort_engine import OrtEngine
+from ringsight.runtime.parity import Precision, check_parity, reference_engine
+from ringsight.runtime.tensorrt_engine import TensorRtEngine, build_plan, target_name
+
+Backend = Literal["auto", "tensorrt", "cuda", "cpu"]
+Pictures = Callable[[], Sequence[Image]]  # real inputs for a comparison, made only if one is due
+
+_log = logging.getLogger(__name__)
+
+
+def on_jetson() -> bool:
+    """Whether this is a Jetson. The kernel's name tells that inside a container too."""
+    return "tegra" in platform.release() or Path("/etc/nv_tegra_release").exists()
+
+
+def open_engine(
+    model: Model,
+    backend: Backend = "auto",
+    precision: Precision = "fp16",
+    pictures: Pictures = tuple,
+) -> Engine:
+    if model.file.is_engine:
+        if backend not in ("auto", "tensorrt"):
+            raise BackendError(
+                f"{model.name} runs only on TensorRT; give its ONNX file for {backend}"
+            )
+        return _load_plan(model, split_engine(model.file.path.read_bytes())[1])
+    if backend == "tensorrt":
+        return _open_on_tensorrt(model, "fp32" if precision == "fp32" else "fp16", pictures)
+    if backend == "cuda":
+        return reference_engine(model, "cuda")
+    if backend == "cpu":
+        return _open_on_cpu(model, precision, pictures)
+
+    refusals: dict[str, None] = {}
+    for choice in ("tensorrt", "cuda"):
+        try:
+            engine = open_engine(model, choice, precision, pictures)
+            break
+        except BackendError as error:
+            refusals[str(error)] = None
+    else:
+        if on_jetson():
+            raise BackendError(
+                f"this Jetson's GPU cannot be used: {'. '.join(refusals)}. "
+                "To accept the far slower CPU, ask for the backend cpu"
+            )
+        engine = _open_on_cpu(model, precision, pictures)
+    for refusal in refusals:
+        _log.info("passed over: %s", refusal)
+    return engine
+
+
+def build_tensorrt(
+    model: Model, precision: Precision, pictures: Sequence[Image]
+) -> tuple[bytes, Engine, str]:
+    """Builds and checks an engine. Returns its plan, the engine, and how far it is from ONNX."""
+    source, graph = reference_engine(model), model.graph()
+    computed_in = "int8" if is_quantized(graph) else "fp16" if is_half(graph) else precision
+    if precision == "fp16" and not is_half(graph):
+        graph = to_half(graph)
+    _log.info(
+        "building a TensorRT engine for %dx%d in %s: this takes minutes",
+        *model.size_px,
+        computed_in,
+        extra={"before_wait": True},
+    )
+    plan = build_plan(graph, model.size_px, model.name)
+    engine = _load_plan(model, plan)
+    return plan, engine, check_parity(model, source, engine, pictures, computed_in)
+
+
+def _load_plan(model: Model, plan: bytes) -> Engine:
+    engine = TensorRtEngine(plan, model.size_px, model.name)
+    engine.capturable = model.is_capturable
+    return engine
+
+
+def _open_on_tensorrt(model: Model, precision: Precision, pictures: Pictures) -> Engine:
+    width, height = model.size_px
+    name = f"{model.graph_id}-{width}x{height}-{precision}-{target_name()}.engine"
+    cached = cache_folder() / name
+    if cached.exists():
+        try:
+            return _load_plan(model, cached.read_bytes())
+        except ModelError:
+            _log.warning("the cached engine %s is damaged", cached)
+    plan, engine, _ = build_tensorrt(model, precision, pictures())
+    with written_whole(cached) as draft:
+        draft.write_bytes(plan)
+    return engine
+
+
+def _open_on_cpu(model: Model, precision: Precision, pictures: Pictures) -> Engine:
+    """Opens the fastest CPU engine that agrees with the whole graph, or else that graph."""
+    for computed_in, open_candidate in _backend_candidates(model, precision):
+        try:
+            engine = open_candidate()
+            marker = _parity_marker(model, engine)
+            if not (marker and marker.exists()):
+                check_parity(model, reference_engine(model), engine, pictures(), computed_in)
+                with suppress(OSError):  # it is then compared at each start
+                    if marker:
+                        marker.touch()
+        except ModelError as error:
+            _log.info("passed over %s: %s", computed_in.upper(), str(error).partition(";")[0])
+        else:
+            return engine
+    return reference_engine(model)
+
+
+def _backend_candidates(
+    model: Model, precision: Precision
+) -> Iterator[tuple[str, Callable[[], Engine]]]:
+    """Yields ways to open a CPU engine, the fastest first, each with the precision it uses."""
+    graph = model.graph()
+    int8 = is_quantized(graph)
+    bfloat16 = cpu_has_bfloat16() and (precision != "fp32" if int8 else precision == "bf16")
+    if usable := has_openvino() and (int8 or bfloat16) and not is_half(graph):
+        on_openvino = partial(
+            OpenVinoEngine, size_px=model.size_px, label=model.name, bfloat16=bfloat16
+        )
+        shortcut = model.cpu_shortcut(graph, on_openvino, in_fp32=False)
+        yield "int8" if int8 else "bf16", shortcut or partial(on_openvino, graph)
+    if int8 or precision == "bf16":
+        needs = "an x86 CPU" if int8 else "a CPU with AVX-512 BF16"
+        why = "it was passed over" if usable else f"it needs the extra openvino, and {needs}"
+        _log.warning("this is far slower without OpenVINO: %s", why)
+
+    def on_onnxruntime(part: onnx.ModelProto) -> Engine:
+        return OrtEngine(part.SerializeToString(), model.size_px, "cpu", model.file.free_dims)
+
+    if shortcut := model.cpu_shortcut(graph, on_onnxruntime, in_fp32=True):
+        yield "int8" if int8 else "fp32", shortcut
+
+
+def _parity_marker(model: Model, engine: Engine) -> Path | None:
+    """Names a file that exists once the check has passed with this runtime, code and CPU."""
+    facts = model.graph_id, model.size_px, engine.name, _code_id(), platform.machine(), cpu_flags()
+    with suppress(OSError, RuntimeError):  # no home folder, or one that cannot be written
+        return cache_folder() / f"{hashlib.sha256(repr(facts).encode()).hexdigest()[:24]}.agreed"
+    return None
+
+
+@cache
+def _code_id() -> str:
+    package = Path(__file__).parents[1]
+    sources = sorted([*package.glob("networks/**/*.py"), *package.glob("runtime/*.py")])
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()

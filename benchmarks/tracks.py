@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from ringsight.geometry.rotations import levelling, matrix_of
+from ringsight.geometry.rotations import levelling_rotation, matrix_from_quaternion
 from ringsight_simulation.classes import MOVERS
 from ringsight_simulation.truth import Sighting, Truth
 
@@ -78,7 +78,9 @@ def add_byte_ids(lines: list[dict]) -> None:
     tracker = BYTETracker(SimpleNamespace(**YAML.load(ROOT / "cfg/trackers/bytetrack.yaml")))
     for line in lines:
         found = line["detections"]
-        level_from_body = levelling(matrix_of(np.array(line["pose"]["attitude"])), np.pi)
+        level_from_body = levelling_rotation(
+            matrix_from_quaternion(np.array(line["pose"]["attitude"])), np.pi
+        )
         boxes = _Boxes(
             xywh=np.reshape([_box_in_panorama(one, level_from_body) for one in found], (-1, 4)),
             conf=np.array([one["score"] for one in found]),

@@ -13,7 +13,7 @@ from benchmarks.crowds import crowd
 from ringsight.capture.frame import Frame, PixelFormat
 from ringsight.config import CameraConfig, DetectorConfig, build_setup
 from ringsight.geometry.lens import normalized
-from ringsight.geometry.rotations import quaternion_of
+from ringsight.geometry.rotations import quaternion_from_euler
 from ringsight.outputs.messages import to_message
 from ringsight.telemetry.pose import Pose
 from ringsight.world.sightings import Sightings
@@ -26,7 +26,9 @@ FRAMES, CHURN_FRAMES = 300, 100_000
 
 class Rocking:
     def pose_at(self, captured_ns: int) -> Pose:
-        return Pose(quaternion_of(0.3 + 0.1 * np.sin(captured_ns / 1e9), 0, 0), 20.0, (47.0, 8.0))
+        return Pose(
+            quaternion_from_euler(0.3 + 0.1 * np.sin(captured_ns / 1e9), 0, 0), 20.0, (47.0, 8.0)
+        )
 
 
 def cost(folder: Path) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 from ringsight.capture.footage import Footage, open_footage
 from ringsight.files import check_outputs, written_whole
 from ringsight.geometry.lens import Lens
-from ringsight.geometry.radial import Ring
+from ringsight.geometry.lens_models import Ring
 from ringsight.lensfiles.native import write_native
 from ringsight.lensfiles.summary import summary_lines, summary_of
 from ringsight_calibration.advice import advice_for

@@ -11,8 +11,13 @@ import numpy as np
 
 from ringsight.arrays import Floats
 from ringsight.geometry.lens import Lens
-from ringsight.geometry.perspective import DoubleSphere, Pinhole
-from ringsight.geometry.radial import AnglePolynomial, Equidistant, Scaramuzza
+from ringsight.geometry.lens_models import (
+    AnglePolynomial,
+    DoubleSphere,
+    Equidistant,
+    Pinhole,
+    Scaramuzza,
+)
 
 Pair = tuple[float, float]
 

@@ -4,8 +4,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from ringsight.geometry.field import field_on_image
-from ringsight.geometry.lens import Lens, off_axis
+from ringsight.geometry.lens import Lens, field_on_image, off_axis
 from ringsight_calibration.circles import find_circles
 from ringsight_calibration.errors import CalibrationError
 from ringsight_calibration.shots import Shot

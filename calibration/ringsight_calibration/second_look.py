@@ -7,7 +7,7 @@ import numpy as np
 
 from ringsight.arrays import Floats, Image, Size
 from ringsight.geometry.lens import Lens, in_image, pixel_grid, rays_at
-from ringsight.geometry.perspective import Pinhole
+from ringsight.geometry.lens_models import Pinhole
 from ringsight_calibration.board import Board, Corners
 from ringsight_calibration.lattice import largest_lattice
 

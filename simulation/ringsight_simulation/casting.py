@@ -6,7 +6,7 @@ import numpy as np
 
 from ringsight.arrays import Floats, Ints
 from ringsight.geometry.lens import normalized
-from ringsight.geometry.outlines import ranges
+from ringsight.geometry.outlines import concatenated_ranges
 from ringsight_simulation.rays import BUNDLE
 from ringsight_simulation.shapes import SHAPES
 from ringsight_simulation.solids import Placed, Solids
@@ -106,4 +106,4 @@ def _in_cones(bundles: Bundles, owners: Ints, offsets: Floats, radii: Floats) ->
     least = np.cos(angles.clip(0, np.pi)).astype(np.float32) - 1e-6
     cosines = (centers / ranges_m[:, None]).astype(np.float32) @ bundles.axes.T
     groups, near = np.divmod(np.flatnonzero(cosines >= least[:, None]), len(bundles.axes))
-    return ranges(starts[groups], sizes[groups]), np.repeat(near, sizes[groups])
+    return concatenated_ranges(starts[groups], sizes[groups]), np.repeat(near, sizes[groups])

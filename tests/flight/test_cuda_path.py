@@ -11,8 +11,8 @@ from numpy.testing import assert_allclose
 from ringsight.capture.frame import Frame, PixelFormat, YuvColors
 from ringsight.errors import BackendError, ModelError
 from ringsight.files import cache_folder
+from ringsight.geometry.lens_models import Equidistant
 from ringsight.geometry.mounts import Mount
-from ringsight.geometry.radial import Equidistant
 from ringsight.runtime import backends
 from ringsight.runtime.cpu_sampler import CpuSampler, fill_tensor
 from ringsight.runtime.cuda_sampler import CudaSampler

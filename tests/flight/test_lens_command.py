@@ -8,7 +8,7 @@ import pytest
 
 from ringsight import load_lens
 from ringsight.capture.frame import Frame
-from ringsight.geometry.radial import Equidistant
+from ringsight.geometry.lens_models import Equidistant
 from ringsight.views.lit_field import LitField
 from tests.support.color_model import RED
 from tests.support.processes import assert_refused, ringsight

@@ -8,8 +8,7 @@ from numpy.testing import assert_allclose
 from benchmarks.published_models import disagreement_px
 from ringsight import load_lens
 from ringsight.errors import LensError
-from ringsight.geometry.perspective import Pinhole
-from ringsight.geometry.radial import Equidistant
+from ringsight.geometry.lens_models import Equidistant, Pinhole
 from tests.support.scenes import KALIBR
 
 OCAMCALIB = """\

@@ -9,8 +9,15 @@ from numpy.testing import assert_allclose
 
 from ringsight import load_lens
 from ringsight.errors import LensError
-from ringsight.geometry.perspective import DoubleSphere, Pinhole
-from ringsight.geometry.radial import AnglePolynomial, Equidistant, FieldOfView, Ring, Scaramuzza
+from ringsight.geometry.lens_models import (
+    AnglePolynomial,
+    DoubleSphere,
+    Equidistant,
+    FieldOfView,
+    Pinhole,
+    Ring,
+    Scaramuzza,
+)
 from ringsight.lensfiles.native import write_native
 from tests.support.scenes import KALIBR
 

@@ -5,10 +5,18 @@ from numpy.testing import assert_allclose
 
 from ringsight.errors import LensError
 from ringsight.geometry.lens import rays_at
+from ringsight.geometry.lens_models import (
+    AnglePolynomial,
+    Cylinder,
+    DoubleSphere,
+    Equidistant,
+    FieldOfView,
+    Panorama,
+    Pinhole,
+    Ring,
+    Scaramuzza,
+)
 from ringsight.geometry.mounts import Mount
-from ringsight.geometry.panoramic import Cylinder, Panorama
-from ringsight.geometry.perspective import DoubleSphere, Pinhole
-from ringsight.geometry.radial import AnglePolynomial, Equidistant, FieldOfView, Ring, Scaramuzza
 from tests.support.scenes import MOUNTS, bearing
 
 K = np.array([[410.0, 0, 633], [0, 405, 481], [0, 0, 1]])

@@ -8,9 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pymavlink import mavutil
 
 from ringsight.errors import RingsightError
+from ringsight.geometry.lens_models import Equidistant, Pinhole, Ring
 from ringsight.geometry.mounts import Mount
-from ringsight.geometry.perspective import Pinhole
-from ringsight.geometry.radial import Equidistant, Ring
 from ringsight_simulation import casting
 from ringsight_simulation.classes import CLASSES
 from ringsight_simulation.flights import Patrol, Pose, Straight, levelled

@@ -7,9 +7,9 @@ from pymavlink.quaternion import QuaternionBase
 
 from ringsight.capture.frame import Frame, PixelFormat
 from ringsight.config import CameraConfig, DetectorConfig, SegmenterConfig, build_setup
+from ringsight.geometry.lens_models import Equidistant, Ring
 from ringsight.geometry.mounts import Mount
-from ringsight.geometry.radial import Equidistant, Ring
-from ringsight.geometry.rotations import levelling
+from ringsight.geometry.rotations import levelling_rotation
 from ringsight.outputs.messages import to_message
 from ringsight.runtime.cpu_sampler import MeshSampler, unfold_once
 from ringsight.telemetry.pose import Pose
@@ -48,7 +48,7 @@ def test_the_mesh_is_the_exact_table_at_any_tilt():
     yuv = cv2.split(cv2.cvtColor(smooth, cv2.COLOR_BGR2YUV))
     planes = (yuv[0][..., None], cv2.merge(yuv[1:])[::2, ::2].copy())
     for angles in random.uniform(-35, 35, (4, 3)):
-        stabilizer.aim(levelling(Held(*angles).ned_from_body, 1))
+        stabilizer.aim(levelling_rotation(Held(*angles).ned_from_body, 1))
         exact = build_table(stabilizer.layout)
         unseen = stabilizer.unseen() > 0
         for mesh in stabilizer.meshes:

@@ -13,7 +13,12 @@ from pymavlink.dialects.v20 import common as mavlink
 from pymavlink.quaternion import QuaternionBase
 
 from ringsight.errors import ConfigError, SourceError
-from ringsight.geometry.rotations import levelling, matrix_of, quaternion_of, slerp
+from ringsight.geometry.rotations import (
+    levelling_rotation,
+    matrix_from_quaternion,
+    quaternion_from_euler,
+    slerp,
+)
 from ringsight.telemetry.boot_clock import BootClock
 from ringsight.telemetry.history import History
 from ringsight.telemetry.link import RateRequest, TelemetryLink
@@ -32,13 +37,15 @@ def test_rotations_agree_with_pymavlinks():
     random = np.random.default_rng(0)
     for angles in random.uniform(-1, 1, (200, 3)) * (np.pi, np.pi / 2, np.pi):
         truth = QuaternionBase(angles).dcm
-        assert matrix_of(quaternion_of(*angles)) == pytest.approx(truth, abs=1e-9)
-        assert levelling(truth, np.pi) @ truth[2] == pytest.approx([0, 0, 1], abs=1e-9)
-        assert np.trace(levelling(truth, 0.1)) >= 1 + 2 * np.cos(0.1) - 1e-9
+        assert matrix_from_quaternion(quaternion_from_euler(*angles)) == pytest.approx(
+            truth, abs=1e-9
+        )
+        assert levelling_rotation(truth, np.pi) @ truth[2] == pytest.approx([0, 0, 1], abs=1e-9)
+        assert np.trace(levelling_rotation(truth, 0.1)) >= 1 + 2 * np.cos(0.1) - 1e-9
         share, turned = random.uniform(0, 1.5), angles + np.array([0, 0, 0.4])
-        between = slerp(quaternion_of(*angles), -quaternion_of(*turned), share)
+        between = slerp(quaternion_from_euler(*angles), -quaternion_from_euler(*turned), share)
         expected = QuaternionBase(angles + np.array([0, 0, 0.4 * share])).dcm
-        assert matrix_of(between) == pytest.approx(expected, abs=1e-9)
+        assert matrix_from_quaternion(between) == pytest.approx(expected, abs=1e-9)
 
 
 @contextmanager

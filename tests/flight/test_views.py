@@ -3,9 +3,8 @@ import pytest
 
 from ringsight.capture.frame import Frame, PixelFormat, YuvColors
 from ringsight.geometry.lens import normalized, pixel_grid, rays_at
+from ringsight.geometry.lens_models import Equidistant, Pinhole
 from ringsight.geometry.mounts import Mount
-from ringsight.geometry.perspective import Pinhole
-from ringsight.geometry.radial import Equidistant
 from ringsight.runtime.cpu_sampler import unfold_once
 from ringsight.views.camera import Camera
 from ringsight.views.lit_field import LitField

@@ -12,7 +12,7 @@ from benchmarks.calibration import BOARDS, opencv_corners, rms_on_opencv_corners
 from benchmarks.rendered_boards import BAD_VIEW, BOARD, FISHEYE, RING, TrueLens, ray_errors_deg
 from ringsight import load_lens
 from ringsight.capture.footage import open_footage
-from ringsight.geometry.radial import Equidistant
+from ringsight.geometry.lens_models import Equidistant
 from ringsight_calibration import shots as shots_module
 from ringsight_calibration.advice import advice_for
 from ringsight_calibration.board import Board

@@ -1,1 +1,1 @@
-"""Lenses, rotations and outlines: numpy only, no files."""
+"""Lenses, rotations and mask outlines. This package needs only numpy, and reads no files."""

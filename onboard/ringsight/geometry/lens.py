@@ -1,7 +1,7 @@
-"""What all lenses share.
+"""The base class of all lenses, and functions on rays and pixels.
 
 Pixels: the centre of the top-left pixel is (0, 0). Rays: x right, y down, z along the optical axis.
-A model maps rays to a plane; one affine map takes that plane to pixels.
+A lens model maps rays to a normalised image plane, and one affine map takes that plane to pixels.
 """
 
 from __future__ import annotations
@@ -18,14 +18,19 @@ from ringsight.errors import LensError
 
 _EDGE_RAD = 1e-9  # a ray exactly on the edge of the field must survive rounding
 
+_OFF_AXIS_SAMPLES = 1801
+_RING_SAMPLES = 72
+
 
 @dataclass(frozen=True, kw_only=True)
 class Lens(ABC):
+    """A central camera model, which maps rays to pixels and back."""
+
     center_px: tuple[float, float]
     focal_px: float | tuple[float, float] = 1.0
     skew_px: tuple[float, float] = (0.0, 0.0)  # pixel x per plane y, pixel y per plane x
     size_px: Size | None = None
-    field_deg: tuple[float, float] | None = None  # least and greatest angle off axis, if known
+    field_deg: tuple[float, float] | None = None  # minimum and maximum angle off axis, if known
     valid_deg: tuple[float, float] | None = None  # the angles at which the fit can be trusted
     cropped_px: tuple[int, int] = (0, 0)  # columns cut off left and right before calibration
 
@@ -49,12 +54,12 @@ class Lens(ABC):
 
     @property
     def _model_limit_rad(self) -> float:
-        """The angle off axis at which the model folds back on itself."""
+        """The angle off axis beyond which the model is no longer monotonic."""
         return np.pi
 
     @cached_property
     def field_rad(self) -> tuple[float, float]:
-        """The angles off axis between which this lens gives answers."""
+        """The range of angles off axis in which this lens is valid."""
         lows, highs = np.radians([self.field_deg or (0, 180), self.valid_deg or (0, 180)]).T
         return float(lows.max()), min(float(highs.min()), self._model_limit_rad)
 
@@ -68,34 +73,34 @@ class Lens(ABC):
         return np.linalg.inv(self._pixel_from_plane)
 
     def project(self, rays: ArrayLike) -> Floats:
-        """(..., 3) rays of any length to (..., 2) pixels; NaN outside the field."""
-        points = _points(rays, 3)
+        """Projects (..., 3) rays of any length to (..., 2) pixels; NaN outside the field."""
+        points = _as_points(rays, 3)
         with np.errstate(all="ignore"):
             unit = normalized(points.reshape(-1, 3))
             pixels = self._plane_from_rays(unit) @ self._pixel_from_plane.T + self.center_px
-        return self._blank_outside_field(pixels, unit).reshape(*points.shape[:-1], 2)
+        return self._nan_outside_field(pixels, unit).reshape(*points.shape[:-1], 2)
 
     def unproject(self, pixels: ArrayLike) -> Floats:
-        """(..., 2) pixels to (..., 3) unit rays; NaN where the lens sees nothing."""
-        points = _points(pixels, 2)
+        """Unprojects (..., 2) pixels to (..., 3) unit rays; NaN outside the field."""
+        points = _as_points(pixels, 2)
         plane = (points.reshape(-1, 2) - self.center_px) @ self._plane_from_pixel.T
         with np.errstate(all="ignore"):
             rays = normalized(self._rays_from_plane(plane))
-        return self._blank_outside_field(rays, rays).reshape(*points.shape[:-1], 3)
+        return self._nan_outside_field(rays, rays).reshape(*points.shape[:-1], 3)
 
     def project_nearest(self, rays: Floats) -> Floats:
-        """As `project`, but a ray outside the field lands on the field's edge."""
+        """Projects like `project`, but clamps rays outside the field to its edge."""
         around = np.arctan2(rays[:, 1], rays[:, 0])
         return self.project(rays_at(np.clip(off_axis(rays), *self.field_rad), around))
 
-    def _blank_outside_field(self, values: Floats, unit_rays: Floats) -> Floats:
+    def _nan_outside_field(self, values: Floats, unit_rays: Floats) -> Floats:
         low, high = self.field_rad
         z = unit_rays[:, 2]
         values[~((z <= np.cos(low) + _EDGE_RAD) & (z >= np.cos(high) - _EDGE_RAD))] = np.nan
         return values
 
     def transformed(self, scale: ArrayLike, shift_px: ArrayLike, size_px: Size) -> Lens:
-        """This lens for an image that was scaled about its corner and then shifted."""
+        """Returns this lens for an image that was scaled about its corner and then shifted."""
         scales = np.broadcast_to(np.asarray(scale, np.float64), 2)
         matrix = self._pixel_from_plane * scales[:, None]
         center = (np.add(self.center_px, 0.5)) * scales - 0.5 + np.asarray(shift_px, np.float64)
@@ -109,7 +114,7 @@ class Lens(ABC):
         )
 
     def fitted_to(self, size_px: Size) -> Lens:
-        """This lens for frames of `size_px`, if they are the calibrated image or a rescale."""
+        """Returns this lens for frames of `size_px`, which must have the calibrated shape."""
         width, height = size_px
         if self.size_px is None:
             # All that can be checked: in the calibrated mode the axis is near the middle.
@@ -131,11 +136,11 @@ class Lens(ABC):
 
 
 def is_rescale(a: Size, b: Size) -> bool:
-    """Whether two sizes have one shape, but for rounding to whole pixels."""
+    """Tells whether two sizes have the same aspect ratio, up to rounding to whole pixels."""
     return abs(a[0] * b[1] - a[1] * b[0]) <= max(*a, *b)
 
 
-def _points(values: ArrayLike, width: int) -> Floats:
+def _as_points(values: ArrayLike, width: int) -> Floats:
     points = np.asarray(values, np.float64)
     if points.ndim == 0 or points.shape[-1] != width:
         raise ValueError(f"expected an array of shape (N, {width}), not {points.shape}")
@@ -148,12 +153,14 @@ def normalized(vectors: Floats) -> Floats:
 
 
 def off_axis(rays: Floats) -> Floats:
+    """Computes each ray's angle from the optical axis, in radians."""
     x, y, z = rays[..., 0], rays[..., 1], rays[..., 2]
     angles: Floats = np.arctan2(np.sqrt(x * x + y * y), z)
     return angles
 
 
 def rays_at(off_axis_rad: Floats, around_rad: Floats) -> Floats:
+    """Builds unit rays from their angles off the optical axis and around it."""
     sine = np.sin(off_axis_rad)
     return np.stack(
         [sine * np.cos(around_rad), sine * np.sin(around_rad), np.cos(off_axis_rad)], axis=-1
@@ -161,7 +168,7 @@ def rays_at(off_axis_rad: Floats, around_rad: Floats) -> Floats:
 
 
 def ray_rings(off_axis_rad: Floats, count: int) -> Floats:
-    """(angles, count, 3): a circle of rays at each angle, from the image's right and clockwise."""
+    """Builds (angles, count, 3) circles of rays, clockwise from the image's right."""
     around = np.linspace(0, 2 * np.pi, count, endpoint=False)
     return rays_at(*np.meshgrid(off_axis_rad, around, indexing="ij"))
 
@@ -175,8 +182,8 @@ def in_image(pixels: Floats, size_px: Size) -> Bools:
     return np.asarray(((pixels >= -0.5) & (pixels < np.subtract(size_px, 0.5))).all(axis=-1))
 
 
-def rising_length(values: Floats) -> int:
-    """How many leading values rise strictly: past them a fitted curve is ambiguous."""
+def monotonic_length(values: Floats) -> int:
+    """Counts the leading values that rise strictly. Past them a curve cannot be inverted."""
     falls = np.flatnonzero(~(np.diff(values) > 0))
     length = int(falls[0]) + 1 if falls.size else len(values)
     if length < 2:
@@ -185,5 +192,25 @@ def rising_length(values: Floats) -> int:
 
 
 def pixel_grid(size_px: Size) -> Floats:
-    """(height, width, 2): the x and y of every pixel."""
+    """Returns the x and y of every pixel, as (height, width, 2)."""
     return np.stack(np.meshgrid(*(np.arange(n, dtype=np.float64) for n in size_px)), axis=-1)
+
+
+@dataclass(frozen=True, slots=True)
+class ImageField:
+    horizontal_deg: float  # from edge to edge through the centre
+    vertical_deg: float
+    off_axis_deg: tuple[float, float]  # the minimum and maximum anywhere in the image
+
+
+def field_on_image(
+    lens: Lens, size_px: Size, lit_rad: tuple[float, float] = (0, np.pi)
+) -> ImageField:
+    """Measures the field of view of the lit part of the lens that falls on the image."""
+    low, high = np.clip(lit_rad, *lens.field_rad)
+    angles = np.linspace(low, high, _OFF_AXIS_SAMPLES)
+    seen = in_image(lens.project(ray_rings(angles, _RING_SAMPLES)), size_px)
+    reach_deg = np.degrees(np.where(seen, angles[:, None], 0).max(axis=0))
+    right, down, left, up = reach_deg[:: _RING_SAMPLES // 4].tolist()
+    min_deg = float(np.degrees(angles[seen.any(axis=1).argmax()]))
+    return ImageField(left + right, up + down, (min_deg, float(reach_deg.max())))

@@ -1,4 +1,4 @@
-"""Rotations into the body frame: forward, right, down."""
+"""Camera mounts, and directions in the body frame: forward, right, down."""
 
 from dataclasses import dataclass
 
@@ -11,7 +11,7 @@ _BODY_FROM_FORWARD_CAMERA = np.array([[0.0, 0, 1], [1, 0, 0], [0, 1, 0]])
 
 @dataclass(frozen=True, slots=True)
 class Mount:
-    """How a forward-looking camera was turned: yaw to the right, then pitch up, then roll right."""
+    """A camera's rotation from looking forward: yaw right, then pitch up, then roll right."""
 
     yaw_deg: float = 0.0
     pitch_deg: float = 0.0
@@ -34,7 +34,7 @@ NAMED_PITCH_DEG = {"forward": 0.0, "down": -90.0, "up": 90.0}
 
 
 def azimuth_rad(bearings: Floats) -> Floats:
-    """Clockwise from the nose, seen from above."""
+    """Computes the azimuth of each bearing, clockwise from the nose as seen from above."""
     return np.asarray(np.arctan2(bearings[..., 1], bearings[..., 0]))
 
 
@@ -43,7 +43,7 @@ def elevation_rad(bearings: Floats) -> Floats:
 
 
 def looking_at(bearing: Floats) -> Mount:
-    """An upright camera along `bearing`; straight up or down it is as the named mounts."""
+    """Returns the mount of an upright camera along `bearing`, with no yaw if it is vertical."""
     vertical = abs(bearing[2]) > 1 - 1e-9
     yaw = 0.0 if vertical else float(azimuth_rad(bearing))
     return Mount(np.degrees(yaw), np.degrees(float(elevation_rad(bearing))))

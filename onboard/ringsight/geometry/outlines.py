@@ -34,18 +34,20 @@ class Outlines:
     def take_rings(self, rings: Ints) -> Outlines:
         sizes = self.ring_sizes[rings]
         return Outlines(
-            self.points.take(ranges(self.ring_starts[rings], sizes), axis=0),
+            self.points.take(concatenated_ranges(self.ring_starts[rings], sizes), axis=0),
             sizes,
             self.ring_owners[rings],
         )
 
     @staticmethod
     def joined(pieces: Sequence[Outlines]) -> Outlines:
+        """Concatenates outlines, and sorts their rings by owner."""
         columns = zip(*((p.points, p.ring_sizes, p.ring_owners) for p in pieces), strict=True)
         together = Outlines(*map(np.concatenate, columns))
         return together.take_rings(np.argsort(together.ring_owners, kind="stable"))
 
     def without_nan(self) -> Outlines:
+        """Drops points that are not finite, and rings left with fewer than three."""
         if np.isfinite(self.points).all():
             return self
         finite = np.isfinite(self.points).all(axis=1)
@@ -58,14 +60,14 @@ class Outlines:
         return split_rings(mine.points, mine.ring_sizes)
 
     def next_points(self) -> Floats:
-        """Each point's successor on its ring."""
+        """Returns each point's successor on its ring."""
         following = np.arange(1, len(self.points) + 1)
         starts = self.ring_starts
         following[starts + self.ring_sizes - 1] = starts
         return self.points.take(following, axis=0)
 
     def ring_areas(self) -> Floats:
-        """Signed, for rings in a plane."""
+        """Computes the signed area of each ring in a plane."""
         (x, y), (next_x, next_y) = self.points.T, self.next_points().T
         return np.asarray(np.add.reduceat(x * next_y - next_x * y, self.ring_starts) / 2)
 
@@ -73,12 +75,12 @@ class Outlines:
         return np.asarray(np.add.reduceat(per_point, self.owner_starts()))
 
     def owner_starts(self) -> Ints:
-        """The first point of each mask."""
+        """Returns the index of each mask's first point."""
         return self.ring_starts[np.flatnonzero(np.diff(self.ring_owners, prepend=-1))]
 
 
-def ranges(starts: Ints, lengths: Ints) -> Ints:
-    """range(start, start + length) for each pair, end to end."""
+def concatenated_ranges(starts: Ints, lengths: Ints) -> Ints:
+    """Concatenates range(start, start + length) for each start and length."""
     offsets = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
     return np.asarray(offsets + np.arange(len(offsets)))
 
@@ -88,7 +90,7 @@ def split_rings(points: Floats, ring_sizes: Sequence[int] | Ints) -> list[Floats
 
 
 def plane_centroids(outlines: Outlines) -> Floats:
-    """(N, 2): each mask's centre of area."""
+    """Computes each mask's centre of area, as (N, 2)."""
     here, there = outlines.points, outlines.next_points()
     twice_area = (here[:, 0] * there[:, 1] - there[:, 0] * here[:, 1])[:, None]
     moments = outlines.sum_by_owner((here + there) * twice_area)
@@ -96,7 +98,7 @@ def plane_centroids(outlines: Outlines) -> Floats:
 
 
 def sphere_centroids(outlines: Outlines) -> tuple[Floats, Floats]:
-    """Each mask's mean direction (N, 3) and solid angle (N,), from rings of unit rays.
+    """Computes each mask's mean direction (N, 3) and solid angle (N,) from rings of unit rays.
 
     By Stokes' theorem the integral of the direction over a region is half that of r x dr around
     it, so the result does not depend on the view in which the mask was found.
@@ -118,7 +120,7 @@ def _dot(a: Floats, b: Floats) -> Floats:
 
 
 def rasterize(rings: Sequence[Floats], size_px: Size) -> Bools:
-    """(height, width): the pixels whose centres are inside. `cv2.fillPoly` adds half a pixel."""
+    """Marks the pixels whose centres are inside the rings. `cv2.fillPoly` adds half a pixel."""
     width, height = size_px
     start = np.concatenate(rings).astype(np.float64)
     end = np.concatenate([np.roll(ring, -1, axis=0) for ring in rings])
@@ -126,7 +128,7 @@ def rasterize(rings: Sequence[Floats], size_px: Size) -> Bools:
         np.clip(np.ceil(pick(start[:, 1], end[:, 1])), 0, height).astype(int)
         for pick in (np.minimum, np.maximum)
     )
-    rows = ranges(first, last - first)
+    rows = concatenated_ranges(first, last - first)
     origin = np.repeat(start, last - first, axis=0)
     run, rise = np.repeat(end - start, last - first, axis=0).T
     columns = np.clip(np.ceil(origin[:, 0] + (rows - origin[:, 1]) * run / rise), 0, width)

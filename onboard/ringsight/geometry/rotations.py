@@ -1,4 +1,4 @@
-"""Attitudes, as unit quaternions w, x, y, z and as matrices."""
+"""Rotations, as unit quaternions (w, x, y, z) and as matrices."""
 
 import math
 
@@ -7,7 +7,7 @@ import numpy as np
 from ringsight.arrays import Floats
 
 
-def matrix_of(quaternion: Floats) -> Floats:
+def matrix_from_quaternion(quaternion: Floats) -> Floats:
     w, x, y, z = quaternion.tolist()
     return np.array(
         [
@@ -18,7 +18,7 @@ def matrix_of(quaternion: Floats) -> Floats:
     )
 
 
-def quaternion_of(roll_rad: float, pitch_rad: float, yaw_rad: float) -> Floats:
+def quaternion_from_euler(roll_rad: float, pitch_rad: float, yaw_rad: float) -> Floats:
     halves = np.array([roll_rad, pitch_rad, yaw_rad]) / 2
     (cr, cp, cy), (sr, sp, sy) = np.cos(halves), np.sin(halves)
     return np.array(
@@ -31,27 +31,30 @@ def quaternion_of(roll_rad: float, pitch_rad: float, yaw_rad: float) -> Floats:
     )
 
 
-def slerp(start: Floats, end: Floats, share: float) -> Floats:
-    """The short way round, at a steady rate; a share above 1 goes on past the end."""
+def slerp(start: Floats, end: Floats, fraction: float) -> Floats:
+    """Interpolates two quaternions along the shorter arc. A fraction above 1 extrapolates."""
     cosine = float(start @ end)
     angle = math.acos(min(abs(cosine), 1))
     if angle < 1e-6:
         return start
-    weights = math.sin((1 - share) * angle), math.copysign(1, cosine) * math.sin(share * angle)
+    weights = (
+        math.sin((1 - fraction) * angle),
+        math.copysign(1, cosine) * math.sin(fraction * angle),
+    )
     return (weights[0] * start + weights[1] * end) / math.sin(angle)
 
 
-def levelling(ned_from_body: Floats, most_rad: float) -> Floats:
-    """level_from_body: the smallest turn that stands things upright, but at most `most_rad`."""
+def levelling_rotation(ned_from_body: Floats, max_rad: float) -> Floats:
+    """Computes level_from_body: the smallest rotation that undoes the tilt, up to `max_rad`."""
     down = ned_from_body[2]
     axis = np.array([down[1], -down[0], 0])
     sine = float(np.linalg.norm(axis))
-    angle = min(math.atan2(sine, down[2]), most_rad)
-    return turn_about(axis / sine * angle) if sine > 1e-9 else np.eye(3)
+    angle = min(math.atan2(sine, down[2]), max_rad)
+    return matrix_from_rotation_vector(axis / sine * angle) if sine > 1e-9 else np.eye(3)
 
 
-def turn_about(axis_rad: Floats) -> Floats:
-    """The vector's length is the angle."""
+def matrix_from_rotation_vector(axis_rad: Floats) -> Floats:
+    """Converts an axis whose length is the angle of rotation to a matrix."""
     angle = float(np.linalg.norm(axis_rad))
     half = np.array([math.cos(angle / 2), *(axis_rad * (np.sinc(angle / 2 / np.pi) / 2))])
-    return matrix_of(half)
+    return matrix_from_quaternion(half)

@@ -5,8 +5,7 @@ from functools import partial
 
 from ringsight.errors import LensError
 from ringsight.geometry.lens import Lens
-from ringsight.geometry.perspective import DoubleSphere, Pinhole
-from ringsight.geometry.radial import Equidistant, FieldOfView
+from ringsight.geometry.lens_models import DoubleSphere, Equidistant, FieldOfView, Pinhole
 from ringsight.lensfiles.fields import Cameras, Fields, intrinsics, scalars, size, table, word
 
 _NAMED = {

@@ -2,8 +2,7 @@
 
 from ringsight.errors import LensError
 from ringsight.geometry.lens import Lens
-from ringsight.geometry.perspective import Pinhole
-from ringsight.geometry.radial import AnglePolynomial, Equidistant, Scaramuzza
+from ringsight.geometry.lens_models import AnglePolynomial, Equidistant, Pinhole, Scaramuzza
 from ringsight.lensfiles.fields import Fields, intrinsics, scalars, sides, table, word
 from ringsight.lensfiles.ocamcalib import compare_inverse
 

@@ -2,8 +2,7 @@
 
 from ringsight.errors import LensError
 from ringsight.geometry.lens import Lens
-from ringsight.geometry.perspective import DoubleSphere, Pinhole
-from ringsight.geometry.radial import Equidistant, FieldOfView
+from ringsight.geometry.lens_models import DoubleSphere, Equidistant, FieldOfView, Pinhole
 from ringsight.lensfiles.fields import Fields, numbers, size, word
 
 # What precedes fx, fy, cx, cy in `intrinsics`.

@@ -9,8 +9,15 @@ import yaml
 from ringsight.errors import LensError
 from ringsight.files import written_whole
 from ringsight.geometry.lens import Lens
-from ringsight.geometry.perspective import DoubleSphere, Pinhole
-from ringsight.geometry.radial import AnglePolynomial, Equidistant, FieldOfView, Ring, Scaramuzza
+from ringsight.geometry.lens_models import (
+    AnglePolynomial,
+    DoubleSphere,
+    Equidistant,
+    FieldOfView,
+    Pinhole,
+    Ring,
+    Scaramuzza,
+)
 from ringsight.lensfiles.fields import Fields, numbers, pair, size, word
 
 VERSION_KEY = "ringsight_lens"

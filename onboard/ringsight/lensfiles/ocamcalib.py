@@ -9,7 +9,7 @@ import numpy as np
 
 from ringsight.errors import LensError
 from ringsight.geometry.lens import Lens, off_axis, rays_at
-from ringsight.geometry.radial import Scaramuzza
+from ringsight.geometry.lens_models import Scaramuzza
 from ringsight.lensfiles.fields import Fields, numbers, pair
 
 _log = logging.getLogger(__name__)

@@ -5,8 +5,7 @@ from functools import partial
 
 from ringsight.errors import LensError
 from ringsight.geometry.lens import Lens
-from ringsight.geometry.perspective import Pinhole
-from ringsight.geometry.radial import Equidistant
+from ringsight.geometry.lens_models import Equidistant, Pinhole
 from ringsight.lensfiles.fields import Cameras, Fields, numbers, sides, size, word
 
 # Programs spell one key as camera_matrix, cameraMatrix or Camera_Matrix.

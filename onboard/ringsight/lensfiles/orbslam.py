@@ -4,8 +4,7 @@ from functools import partial
 
 from ringsight.errors import LensError
 from ringsight.geometry.lens import Lens
-from ringsight.geometry.perspective import Pinhole
-from ringsight.geometry.radial import Equidistant
+from ringsight.geometry.lens_models import Equidistant, Pinhole
 from ringsight.lensfiles.fields import Cameras, Fields, intrinsics, scalars, sides, word
 
 

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from ringsight.geometry.field import field_on_image
-from ringsight.geometry.lens import Lens
+from ringsight.geometry.lens import Lens, field_on_image
 from ringsight.lensfiles.fields import Fields
 from ringsight.lensfiles.native import native_fields
 

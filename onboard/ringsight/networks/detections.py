@@ -7,9 +7,9 @@ import numpy as np
 
 from ringsight.arrays import Bools, Floats, Ints
 from ringsight.geometry.lens import normalized
+from ringsight.geometry.lens_models import Equidistant
 from ringsight.geometry.mounts import looking_at
 from ringsight.geometry.outlines import Outlines, plane_centroids, rasterize, sphere_centroids
-from ringsight.geometry.radial import Equidistant
 from ringsight.networks.instances import Instances, contours_of
 from ringsight.networks.merging import DUPLICATE
 from ringsight.views.camera import Camera

@@ -8,7 +8,7 @@ import numpy as np
 
 from ringsight.arrays import Bools, Floats, Ints
 from ringsight.geometry.outlines import Outlines
-from ringsight.geometry.shelves import shelve
+from ringsight.geometry.packing import pack_rectangles
 from ringsight.views.cell_grid import CellGrid
 
 _MIN_RING_AREA_PX = 0.5
@@ -27,7 +27,7 @@ class Windows:
         sizes = cells_xywh[:, 2:]
         order = np.argsort(-sizes[:, 1], kind="stable")
         width = max(int(sizes[:, 0].max()), int(np.sqrt((sizes + 2).prod(axis=1).sum())))
-        corners, height = shelve(sizes[order].tolist(), width, gap=2)
+        corners, height = pack_rectangles(sizes[order].tolist(), width, gap=2)
         rows = np.empty((len(sizes), 6), np.int32)
         rows[:, :4] = cells_xywh
         rows[order, 4:] = np.array(corners) + 1

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ringsight.arrays import Floats
-from ringsight.geometry.rotations import quaternion_of, slerp
+from ringsight.geometry.rotations import quaternion_from_euler, slerp
 from ringsight.telemetry.pose import Pose
 
 POSE_MESSAGES = ("ATTITUDE_QUATERNION", "ATTITUDE", "GLOBAL_POSITION_INT", "LOCAL_POSITION_NED")
@@ -80,7 +80,7 @@ class History:
         elif kind == "ATTITUDE":
             angles = message.roll, message.pitch, message.yaw
             if all(map(math.isfinite, angles)):
-                self._angles.add(time_ms, quaternion_of(*angles))
+                self._angles.add(time_ms, quaternion_from_euler(*angles))
         elif kind == "LOCAL_POSITION_NED":
             self._local_heights.add(time_ms, np.array([-message.z]))
         else:

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Protocol
 
 from ringsight.arrays import Floats
-from ringsight.geometry.rotations import matrix_of
+from ringsight.geometry.rotations import matrix_from_quaternion
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,7 +16,7 @@ class Pose:
 
     @cached_property
     def ned_from_body(self) -> Floats:
-        return matrix_of(self.attitude)
+        return matrix_from_quaternion(self.attitude)
 
 
 class Poses(Protocol):

@@ -9,7 +9,7 @@ from ringsight.arrays import Bools, Floats, Size
 from ringsight.errors import LensError
 from ringsight.geometry.lens import Lens, pixel_grid
 from ringsight.geometry.mounts import Mount, azimuth_rad, elevation_rad
-from ringsight.geometry.rotations import turn_about
+from ringsight.geometry.rotations import matrix_from_rotation_vector
 
 FULL_TURN = (-np.pi, 2 * np.pi)  # the seam lies behind the aircraft
 _SAMPLES_A_SIDE = 257
@@ -95,7 +95,10 @@ class FieldOfView:
 
 def _with_tilts(bearings: Floats, tilt_rad: float) -> Floats:
     headings = np.linspace(0, 2 * np.pi, _TILT_DIRECTIONS, endpoint=False)
-    tilts = [turn_about(tilt_rad * np.array([np.cos(one), np.sin(one), 0])) for one in headings]
+    tilts = [
+        matrix_from_rotation_vector(tilt_rad * np.array([np.cos(one), np.sin(one), 0]))
+        for one in headings
+    ]
     gained = np.concatenate([bearings[::_TILT_SAMPLE_STEP] @ tilt.T for tilt in tilts])
     if azimuth_arc(bearings, 0) != FULL_TURN:  # it would be the sky ahead, in a climb
         return np.concatenate([bearings, gained])

@@ -7,8 +7,8 @@ import numpy as np
 
 from ringsight.arrays import Floats, Image, Size
 from ringsight.geometry.lens import normalized
+from ringsight.geometry.lens_models import Panorama
 from ringsight.geometry.mounts import azimuth_rad, elevation_rad
-from ringsight.geometry.panoramic import Panorama
 from ringsight.views.camera import FULL_TURN, FieldOfView, azimuth_arc
 from ringsight.views.layout import Layout, RawView, UnfoldedView, View
 from ringsight.views.table import UNSEEN, SamplingTable

@@ -6,7 +6,7 @@ import numpy as np
 
 from ringsight.arrays import Bools, Floats, Size
 from ringsight.geometry.lens import Lens
-from ringsight.geometry.panoramic import Panorama
+from ringsight.geometry.lens_models import Panorama
 from ringsight.views.camera import Camera
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from ringsight.arrays import Floats, Image
 from ringsight.geometry.lens import off_axis, pixel_grid, rays_at
-from ringsight.geometry.rotations import levelling
+from ringsight.geometry.rotations import levelling_rotation
 from ringsight.views.camera import Camera
 from ringsight.views.layout import Layout, Rect, UnfoldedView
 from ringsight.views.table import UNSEEN, SamplingTable
@@ -23,7 +23,7 @@ _STEPS_PX = (16, 8, 4, 2)
 def stabilizing_rotation(ned_from_body: Floats, max_tilt_rad: float) -> Floats:
     """Returns level_from_body. It fades out in aerobatics, where level views would miss ground."""
     upright = min(max(2 * float(ned_from_body[2, 2]), 0), 1)  # falls from 60 to 90 degrees of tilt
-    return levelling(ned_from_body, max_tilt_rad * upright)
+    return levelling_rotation(ned_from_body, max_tilt_rad * upright)
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,9 +3,8 @@
 import numpy as np
 
 from ringsight.arrays import Floats, Size
+from ringsight.geometry.lens_models import Cylinder, Panorama, Pinhole
 from ringsight.geometry.mounts import Mount, elevation_rad
-from ringsight.geometry.panoramic import Cylinder, Panorama
-from ringsight.geometry.perspective import Pinhole
 from ringsight.views.camera import FULL_TURN, FieldOfView, azimuth_arc
 from ringsight.views.layout import Rect, UnfoldedView, View
 

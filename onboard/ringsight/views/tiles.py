@@ -6,9 +6,9 @@ import numpy as np
 
 from ringsight.arrays import Floats, Size
 from ringsight.errors import ConfigError
+from ringsight.geometry.lens_models import Pinhole
 from ringsight.geometry.mounts import Mount, elevation_rad, looking_at
-from ringsight.geometry.perspective import Pinhole
-from ringsight.geometry.shelves import shelve
+from ringsight.geometry.packing import pack_rectangles
 from ringsight.views.camera import FieldOfView
 from ringsight.views.layout import Rect, UnfoldedView, View
 from ringsight.views.strips import CELL_PX, GUTTER_PX, whole_cells
@@ -71,13 +71,13 @@ class Tiles:
         extents = [np.ceil(tile.extent * 1000).astype(int).tolist() for tile in self._tiles]
         widths = np.cumsum([width for width, _ in extents]).tolist()
         widths = [max(width, *(w for w, _ in extents)) for width in widths]
-        packings = [(width, shelve(extents, width, 0)[1]) for width in widths]
+        packings = [(width, pack_rectangles(extents, width, 0)[1]) for width in widths]
         width, height = min(packings, key=lambda size: max(size) ** 1.2 * min(size))
         return width / 1000, height / 1000
 
     def _pack(self, size_px: Size, focal_px: float) -> list[Rect] | None:
         sizes = [[whole_cells(n * focal_px + CELL_PX) for n in t.extent] for t in self._tiles]
-        corners, height = shelve(sizes, size_px[0], GUTTER_PX)
+        corners, height = pack_rectangles(sizes, size_px[0], GUTTER_PX)
         if height > size_px[1] or max(width for width, _ in sizes) > size_px[0]:
             return None
         return [Rect(*corner, *size) for corner, size in zip(corners, sizes, strict=True)]

@@ -11,7 +11,7 @@ import numpy as np
 
 from ringsight.arrays import Bools, Floats, Size
 from ringsight.geometry.outlines import rasterize, split_rings
-from ringsight.geometry.rotations import matrix_of
+from ringsight.geometry.rotations import matrix_from_quaternion
 from ringsight.wire import ringsight_pb2 as pb
 
 ResultMessage = pb.DetectionList | pb.LabelMap
@@ -84,7 +84,7 @@ class Pose(NamedTuple):
 
     @property
     def ned_from_body(self) -> Floats:
-        return matrix_of(np.array(self.attitude))
+        return matrix_from_quaternion(np.array(self.attitude))
 
 
 def _optional(message: Any, *names: str) -> list[Any]:

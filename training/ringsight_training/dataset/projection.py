@@ -11,8 +11,8 @@ from numpy.random import Generator
 from ringsight.arrays import Floats, Image, Size
 from ringsight.errors import LensError
 from ringsight.geometry.lens import Lens, off_axis, pixel_grid, rays_at
+from ringsight.geometry.lens_models import Equidistant, Scaramuzza
 from ringsight.geometry.mounts import looking_at
-from ringsight.geometry.radial import Equidistant, Scaramuzza
 from ringsight.views.camera import Camera
 from ringsight.views.table import UNSEEN, SamplingTable, mip_level
 

@@ -10,8 +10,8 @@ import numpy as np
 from ringsight.arrays import Floats, Image
 from ringsight.capture.frame import Frame
 from ringsight.geometry.lens import rays_at
+from ringsight.geometry.lens_models import Pinhole
 from ringsight.geometry.mounts import looking_at
-from ringsight.geometry.perspective import Pinhole
 from ringsight.runtime.cpu_sampler import CpuSampler
 from ringsight.views.camera import Camera, FieldOfView
 from ringsight.views.layout import Layout, Rect, UnfoldedView

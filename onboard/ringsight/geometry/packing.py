@@ -1,12 +1,12 @@
-"""Packing rectangles in rows."""
+"""Shelf packing of rectangles."""
 
 from collections.abc import Iterable, Sequence
 
 
-def shelve(
+def pack_rectangles(
     sizes: Iterable[Sequence[int]], width: int, gap: int
 ) -> tuple[list[tuple[int, int]], int]:
-    """The corner of each (width, height), laid out as lines of text, and the height used."""
+    """Packs (width, height) sizes in rows. Returns their top-left corners and the height used."""
     corners = []
     x = y = bottom = 0
     for item_width, item_height in sizes:

@@ -9,8 +9,7 @@ from ringsight.capture.footage import Footage, open_footage
 from ringsight.files import check_outputs, written_whole
 from ringsight.geometry.lens import Lens
 from ringsight.geometry.lens_models import Ring
-from ringsight.lensfiles.native import write_native
-from ringsight.lensfiles.summary import summary_lines, summary_of
+from ringsight.lensfiles.native import format_summary, summarize_lens, write_native
 from ringsight_calibration.advice import advice_for
 from ringsight_calibration.board import Board
 from ringsight_calibration.calibration import calibrate
@@ -105,7 +104,7 @@ def from_data_sheet(job: Job, field_deg: tuple[float, float]) -> Outcome:
 
 def _first_section(job: Job, lens: Lens, lines: list[str], advice: list[str]) -> Page:
     page = Page(f"Calibration of {job.footage.resolve().name}")
-    page.lines([*summary_lines(summary_of(lens)), *lines])
+    page.lines([*format_summary(summarize_lens(lens)), *lines])
     page.heading("What to do next")
     page.items(advice or ["Nothing: the views cover the picture and agree."])
     return page
@@ -116,8 +115,8 @@ def _written(job: Job, lens: Lens, page: Page, found: Outcome) -> Outcome:
     with written_whole(job.report) as draft:
         draft.write_bytes(page.encoded())
     write_native(job.lens_file, lens, "\n".join(found.lines))
-    summary = summary_of(lens)
+    summary = summarize_lens(lens)
     return Outcome(
         summary | found.figures | {"report": str(job.report)},
-        [*summary_lines(summary), *found.lines, f"report         {job.report}"],
+        [*format_summary(summary), *found.lines, f"report         {job.report}"],
     )

@@ -30,8 +30,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     from ringsight.files import check_outputs
     from ringsight.lensfiles.load import load_lens
-    from ringsight.lensfiles.native import write_native
-    from ringsight.lensfiles.summary import summary_lines, summary_of
+    from ringsight.lensfiles.native import format_summary, summarize_lens, write_native
 
     if options.image:
         lens, summary = _on_image(options)
@@ -40,10 +39,10 @@ def run(options: argparse.Namespace) -> None:
             raise ConfigError(f"--{given[0].replace('_', '-')} needs a picture; pass --image too")
         check_outputs(filter(None, [options.output]), [options.lens])
         lens = load_lens(options.lens, camera=options.lens_camera, model=options.lens_model)
-        summary = summary_of(lens)
+        summary = summarize_lens(lens)
     if options.output:
         write_native(options.output, lens, f"Converted from {options.lens.name!a}.")
-    print(json.dumps(summary) if options.json else "\n".join(summary_lines(summary)))
+    print(json.dumps(summary) if options.json else "\n".join(format_summary(summary)))
 
 
 def _on_image(options: argparse.Namespace) -> tuple["Lens", dict[str, Any]]:
@@ -51,7 +50,7 @@ def _on_image(options: argparse.Namespace) -> tuple["Lens", dict[str, Any]]:
     from ringsight.config import CameraConfig, build_setup, overridden
     from ringsight.drawing.lens_preview import write_preview
     from ringsight.files import check_outputs
-    from ringsight.lensfiles.summary import summary_of
+    from ringsight.lensfiles.native import summarize_lens
 
     footage = open_footage(options.image)
     inputs = filter(None, [options.lens, options.mask, *footage.paths])
@@ -62,4 +61,4 @@ def _on_image(options: argparse.Namespace) -> tuple["Lens", dict[str, Any]]:
     if options.preview:
         write_preview(options.preview, frame, planner)
     assert planner.camera.lens is not None
-    return planner.camera.lens, summary_of(planner.camera.lens, planner.camera.lit_rad)
+    return planner.camera.lens, summarize_lens(planner.camera.lens, planner.camera.lit_rad)

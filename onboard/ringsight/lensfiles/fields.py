@@ -1,4 +1,4 @@
-"""Calibration files as nested dictionaries, and numbers out of them."""
+"""Parses calibration files into nested dictionaries, and reads checked values from them."""
 
 import json
 import math
@@ -20,7 +20,7 @@ _MAX_DEPTH = 8
 
 
 def parse_document(text: str) -> Fields:
-    """XML, JSON or YAML, the last also in OpenCV's dialect."""
+    """Parses XML, JSON or YAML, including OpenCV's dialects."""
     start = text.lstrip()
     try:
         if start.startswith("<"):
@@ -55,8 +55,8 @@ def _from_xml(element: ElementTree.Element) -> Any:
     return words[0].strip('"') if len(words) == 1 else words
 
 
-def sections(document: Fields) -> dict[str, Fields]:
-    """The document and every table in it, by path. `a.b: 1` is a table too, as in ROS 2."""
+def nested_tables(document: Fields) -> dict[str, Fields]:
+    """Lists the document and every table in it, by path. `a.b: 1` is a table too, as in ROS 2."""
     found: dict[str, Fields] = {}
     seen = set()  # YAML's aliases can repeat one table without end
 
@@ -87,7 +87,7 @@ def table(fields: Fields, key: str) -> Fields:
 
 
 def numbers(fields: Fields, key: str, *counts: int) -> tuple[float, ...]:
-    """A scalar, list, nested list or OpenCV matrix, flattened; of one of the given lengths."""
+    """Flattens a scalar, list, nested list or OpenCV matrix, whose length must be in `counts`."""
     if key not in fields:
         raise LensError(f"{key} is missing")
     value = fields[key]
@@ -112,11 +112,11 @@ def numbers(fields: Fields, key: str, *counts: int) -> tuple[float, ...]:
 
 
 def scalars(fields: Fields, keys: str) -> tuple[float, ...]:
-    """One number for each of the keys, which are set apart by spaces."""
+    """Reads one number for each of the space-separated keys."""
     return tuple(numbers(fields, key, 1)[0] for key in keys.split())
 
 
-def word(fields: Fields, key: str) -> str:
+def keyword(fields: Fields, key: str) -> str:
     value = fields.get(key)
     return value.strip().lower() if isinstance(value, str) else ""
 
@@ -126,17 +126,13 @@ def pair(fields: Fields, key: str) -> tuple[float, float]:
     return first, second
 
 
-def size(fields: Fields, key: str) -> Size:
-    width, height = pair(fields, key)
-    return round(width), round(height)
-
-
-def sides(fields: Fields, keys: str) -> Size:
-    width, height = scalars(fields, keys)
+def size(fields: Fields, keys: str) -> Size:
+    """Reads a width and a height from one key, or from two that are separated by a space."""
+    width, height = scalars(fields, keys) if " " in keys else pair(fields, keys)
     return round(width), round(height)
 
 
 def intrinsics(fields: Fields, keys: str = "fx fy cx cy") -> Fields:
-    """The arguments that every lens takes."""
+    """Reads the focal length and centre, as keyword arguments for any lens."""
     values = scalars(fields, keys)
     return {"focal_px": values[:2], "center_px": values[2:]}

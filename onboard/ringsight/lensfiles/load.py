@@ -10,19 +10,13 @@ import numpy as np
 from ringsight.errors import LensError
 from ringsight.files import read_text
 from ringsight.geometry.lens import Lens, angle_between, in_image, ray_rings
-from ringsight.lensfiles import basalt, camodocal, kalibr, native, ocamcalib, opencv, orbslam
-from ringsight.lensfiles.fields import Cameras, Fields, parse_document, sections
-from ringsight.lensfiles.ros_ini import is_ros_ini, parse_ros_ini
+from ringsight.lensfiles import native, ocamcalib, opencv, slam
+from ringsight.lensfiles.fields import Cameras, Fields, nested_tables, parse_document
 
 _log = logging.getLogger(__name__)
 
-_MOST_FOLDED_SHARE = 0.15  # sound fits fold only in a thin band at the end of their curve
-_MOST_NAMES = 16
-_READERS = (
-    (kalibr.is_kalibr, kalibr.read_kalibr),
-    (camodocal.is_camodocal, camodocal.read_camodocal),
-    (lambda fields: "taylor_coefficient" in fields, ocamcalib.read_py_ocamcalib),
-)
+_MAX_FOLDED_SHARE = 0.15  # good fits fold only in a thin band at the end of their curve
+_MAX_LISTED_NAMES = 16
 
 
 def load_lens(
@@ -36,8 +30,8 @@ def load_lens(
     text = read_text(Path(path), "lens file", LensError)
     try:
         with np.errstate(all="ignore"):
-            lens = _read(_cameras(text, model), camera)
-            _check(lens)
+            lens = _read_camera(_find_cameras(text, model), camera)
+            _check_invertible(lens)
     except LensError as error:
         raise LensError(f"lens file {path}: {error}; docs/lenses.md shows the formats") from None
     own = native.native_fields(lens)["model"]
@@ -46,16 +40,16 @@ def load_lens(
     return lens
 
 
-def _cameras(text: str, model: str | None) -> Cameras:
+def _find_cameras(text: str, model: str | None) -> Cameras:
     if ocamcalib.is_ocamcalib(text):
         return {"": partial(ocamcalib.read_ocamcalib, text)}
-    document = parse_ros_ini(text) if is_ros_ini(text) else parse_document(text)
+    document = opencv.parse_ros_ini(text) if opencv.is_ros_ini(text) else parse_document(text)
     if native.VERSION_KEY in document:
         return {"": partial(native.read_native, document)}
     cameras = {
         f"{path}/{name}".strip("/"): read
-        for path, fields in sections(document).items()
-        for name, read in _cameras_in(fields, model).items()
+        for path, fields in nested_tables(document).items()
+        for name, read in _cameras_in_table(fields, model).items()
     }
     if not cameras and isinstance(other := document.get("cam0_calib"), str):
         raise LensError(f"it only points to the calibration; give {other[:200]!r} in its place")
@@ -64,24 +58,27 @@ def _cameras(text: str, model: str | None) -> Cameras:
             "it is no Kalibr, OpenCV, ROS, OCamCalib, Basalt, camodocal, ORB-SLAM3 or Ringsight "
             "calibration"
         )
-    # Nesting that all cameras share, such as ros__parameters, is no part of their names.
+    # Nesting that all cameras share, such as ros__parameters, is not part of their names.
     while all("/" in name for name in cameras) and len({n.split("/")[0] for n in cameras}) == 1:
         cameras = {name.partition("/")[2]: read for name, read in cameras.items()}
     unnamed = "top" if len(cameras) > 1 else ""
     return {name.replace("/ros__parameters", "") or unnamed: read for name, read in cameras.items()}
 
 
-def _cameras_in(fields: Fields, model: str | None) -> Cameras:
-    if cameras := opencv.cameras_in(fields, model):
+def _cameras_in_table(fields: Fields, model: str | None) -> Cameras:
+    if cameras := opencv.opencv_cameras(fields, model):
         return cameras
-    for recognises, read in _READERS:
-        if recognises(fields):
-            return {"": partial(read, fields)}
-    return basalt.cameras_in(fields) or orbslam.cameras_in(fields)
+    if slam.is_kalibr(fields):
+        return {"": partial(slam.read_kalibr, fields)}
+    if slam.is_camodocal(fields):
+        return {"": partial(slam.read_camodocal, fields)}
+    if "taylor_coefficient" in fields:
+        return {"": partial(ocamcalib.read_py_ocamcalib, fields)}
+    return slam.basalt_cameras(fields) or slam.orbslam_cameras(fields)
 
 
-def _read(cameras: Cameras, camera: str | None) -> Lens:
-    first, names = next(iter(cameras)), ", ".join(list(cameras)[:_MOST_NAMES])
+def _read_camera(cameras: Cameras, camera: str | None) -> Lens:
+    first, names = next(iter(cameras)), ", ".join(list(cameras)[:_MAX_LISTED_NAMES])
     if camera is None and len(cameras) > 1:
         _log.warning("using %s of %s; choose with --lens-camera", first, names)
     elif camera is not None and not names:
@@ -93,7 +90,7 @@ def _read(cameras: Cameras, camera: str | None) -> Lens:
     return cameras[first]()
 
 
-def _check(lens: Lens) -> None:
+def _check_invertible(lens: Lens) -> None:
     low, high = lens.field_rad
     if low >= high:
         raise LensError("its model is valid nowhere in its field")
@@ -101,8 +98,8 @@ def _check(lens: Lens) -> None:
     pixels = lens.project(rays)
     width, height = lens.size_px or np.multiply(lens.center_px, 2)
     seen = in_image(pixels, (width, height))
-    returned = angle_between(lens.unproject(pixels[seen]), rays[seen]) < 1e-3
-    if (~returned).sum() > _MOST_FOLDED_SHARE * seen.sum():
+    round_trips = angle_between(lens.unproject(pixels[seen]), rays[seen]) < 1e-3
+    if (~round_trips).sum() > _MAX_FOLDED_SHARE * seen.sum():
         raise LensError(
             "its distortion folds the image over itself, so the fit has failed; calibrate again"
         )

@@ -1,4 +1,4 @@
-"""OCamCalib's calib_results.txt, and py-OCamCalib's JSON."""
+"""Reads OCamCalib's calib_results.txt, and py-OCamCalib's JSON."""
 
 import logging
 import re
@@ -15,11 +15,11 @@ from ringsight.lensfiles.fields import Fields, numbers, pair
 _log = logging.getLogger(__name__)
 
 _COMPARED_DEG = (45, 80)  # both fisheyes and ring lenses see these angles
-_AGREEING_PX = 2.0
+_MAX_INVERSE_ERROR_PX = 2.0
 
 
 def is_ocamcalib(text: str) -> bool:
-    """Its first line that is no comment is a count, followed by coefficients."""
+    """Tells whether the first line that is not a comment is a count followed by coefficients."""
     first = re.search(r"(?m)^[ \t]*([^#\s].*)$", text)
     return bool(first and re.match(r"\d+[ \t]+[-+]?[\d.]", first[1]))
 
@@ -52,7 +52,7 @@ def read_ocamcalib(text: str) -> Lens:
         size_px=(round(width), round(height)),
     )
     for inverse in rows[1:at]:
-        compare_inverse(lens, inverse[:0:-1])
+        check_inverse(lens, inverse[:0:-1])
     for comment, extra in zip(comments[at + 3 :], rows[at + 3 :], strict=True):
         if len(extra) == 2 and "crop" in comment:
             lens = replace(lens, cropped_px=(round(extra[0]), round(extra[1])))
@@ -72,21 +72,24 @@ def read_py_ocamcalib(document: Fields) -> Lens:
         skew_px=(xy, yx),
     )
     if document.get("inverse_poly"):
-        compare_inverse(lens, numbers(document, "inverse_poly"), zero_rad=0)
+        check_inverse(lens, numbers(document, "inverse_poly"), zero_rad=0)
     return lens
 
 
-def compare_inverse(
-    lens: Scaramuzza, falling_powers: Sequence[float], zero_rad: float = np.pi / 2
+def check_inverse(
+    lens: Scaramuzza, coefficients: Sequence[float], zero_rad: float = np.pi / 2
 ) -> None:
-    """Warns if the inverse polynomial, in the angle from `zero_rad` off axis, is another lens's."""
+    """Warns if the file's inverse polynomial disagrees with its direct one.
+
+    Its coefficients start with the highest power of the angle, measured from `zero_rad` off axis.
+    """
     angles = np.radians(np.linspace(*_COMPARED_DEG, 8))
     bare = Scaramuzza(polynomial=lens.polynomial, center_px=(0, 0))
     radii = bare.project(rays_at(angles, 0 * angles))[:, 0]
-    gap_px = np.abs(np.polyval(falling_powers, angles - zero_rad) - radii).min()
-    if any(falling_powers) and gap_px > _AGREEING_PX:
+    error_px = np.abs(np.polyval(coefficients, angles - zero_rad) - radii).min()
+    if any(coefficients) and error_px > _MAX_INVERSE_ERROR_PX:
         _log.warning(
             "the lens file's inverse polynomial is %.0f px or more from its direct one; "
             "using the direct one, which is what was calibrated",
-            gap_px,
+            error_px,
         )

@@ -1,4 +1,4 @@
-"""What OpenCV's calibration programs write, and ROS's camera_info, which has the same fields."""
+"""Reads OpenCV's calibration files, and ROS's camera_info, which has the same fields."""
 
 import re
 from functools import partial
@@ -6,7 +6,7 @@ from functools import partial
 from ringsight.errors import LensError
 from ringsight.geometry.lens import Lens
 from ringsight.geometry.lens_models import Equidistant, Pinhole
-from ringsight.lensfiles.fields import Cameras, Fields, numbers, sides, size, word
+from ringsight.lensfiles.fields import Cameras, Fields, keyword, numbers, size
 
 # Programs spell one key as camera_matrix, cameraMatrix or Camera_Matrix.
 _MATRIX = "cameramatrix|intrinsicmatrix|intrinsic|mtx|k|m"
@@ -23,24 +23,25 @@ MODELS = {
 }
 
 
-def _plain(key: str) -> str:
+def _normalize_key(key: str) -> str:
     return key.lower().replace("_", "")
 
 
-def _find(fields: Fields, spellings: str, side: str = "") -> str | None:
+def _find_key(fields: Fields, spellings: str, side: str = "") -> str | None:
     pattern = f"(?:{spellings}){side}|{side}(?:{spellings})"
-    return next((key for key in fields if re.fullmatch(pattern, _plain(key))), None)
+    return next((key for key in fields if re.fullmatch(pattern, _normalize_key(key))), None)
 
 
-def cameras_in(fields: Fields, model: str | None) -> Cameras:
+def opencv_cameras(fields: Fields, model: str | None) -> Cameras:
+    """Finds each camera matrix in a table. The cameras of a stereo pair are named by side."""
     cameras: Cameras = {}
     for key, value in fields.items():
-        found = re.fullmatch(f"({_SIDE})?(?:{_MATRIX})({_SIDE})?", _plain(key))
+        found = re.fullmatch(f"({_SIDE})?(?:{_MATRIX})({_SIDE})?", _normalize_key(key))
         if not (found and isinstance(value, list | dict)):
             continue
         side = found[1] or found[2] or ""
         # A key as short as K or M is no calibration unless its distortion is beside it.
-        if "matrix" in _plain(key) or _find(fields, _DISTORTION, side):
+        if "matrix" in _normalize_key(key) or _find_key(fields, _DISTORTION, side):
             cameras.setdefault(side, partial(_read, fields, key, side, model))
     return cameras
 
@@ -49,7 +50,7 @@ def _read(fields: Fields, matrix_key: str, side: str, model: str | None) -> Lens
     matrix = numbers(fields, matrix_key, 9)
     if matrix[6:] != (0, 0, 1):
         raise LensError("the camera matrix's last row is not 0 0 1; it may be transposed")
-    distortion_key = _find(fields, _DISTORTION, side) or "distortion_coefficients"
+    distortion_key = _find_key(fields, _DISTORTION, side) or "distortion_coefficients"
     distortion = numbers(fields, distortion_key, 4, 5, 8, 12, 14)
     shared: Fields = {
         "focal_px": (matrix[0], matrix[4]),
@@ -57,30 +58,34 @@ def _read(fields: Fields, matrix_key: str, side: str, model: str | None) -> Lens
         "skew_px": (matrix[1], 0.0),
         "distortion": distortion,
     }
-    width, height = (_find(fields, f"image{n}") or _find(fields, n) for n in ("width", "height"))
+    width, height = (
+        _find_key(fields, f"image{n}") or _find_key(fields, n) for n in ("width", "height")
+    )
     if width and height:
-        shared["size_px"] = sides(fields, f"{width} {height}")
-    elif size_key := _find(fields, "imagesize|(?:camera)?resolution|dim"):
+        shared["size_px"] = size(fields, f"{width} {height}")
+    elif size_key := _find_key(fields, "imagesize|(?:camera)?resolution|dim"):
         shared["size_px"] = size(fields, size_key)
 
     # An omnidir file read without its xi would be quite another lens.
-    if xi_key := _find(fields, "xi", side) or _find(fields, "xi"):
+    if xi_key := _find_key(fields, "xi", side) or _find_key(fields, "xi"):
         return Pinhole(xi=numbers(fields, xi_key, 1)[0], **shared)
-    if _model_of(fields, len(distortion), model) == "pinhole":
+    if _choose_model(fields, len(distortion), model) == "pinhole":
         return Pinhole(**shared)
     if any(distortion[4:]):
         raise LensError(f"a fisheye has 4 coefficients, but {distortion_key} has {len(distortion)}")
     return Equidistant(**shared)
 
 
-def _model_of(fields: Fields, coefficient_count: int, asked: str | None) -> str:
-    stated = [word(fields, "distortion_model")]
+def _choose_model(fields: Fields, coefficient_count: int, requested: str | None) -> str:
+    stated = [keyword(fields, "distortion_model")]
     if "fisheye_model" in fields:
         stated.append("fisheye" if numbers(fields, "fisheye_model", 1)[0] else "pinhole")
     # "pinhole" there names only the projection, which a fisheye has too in Kalibr's terms.
-    hints = {word(fields, "camera_model"), word(fields, "model")} & MODELS.keys() - {"pinhole"}
+    hints = {keyword(fields, "camera_model"), keyword(fields, "model")} & MODELS.keys() - {
+        "pinhole"
+    }
     stated += [] if any(stated) else sorted(hints)
-    names = [name for name in (*stated, asked) if name]
+    names = [name for name in (*stated, requested) if name]
     for name in names:
         if name not in MODELS:
             raise LensError(f"the model {name!r} is none of {', '.join(MODELS)}")
@@ -91,3 +96,26 @@ def _model_of(fields: Fields, coefficient_count: int, asked: str | None) -> str:
             "four coefficients fit both of OpenCV's models, so pass --lens-model fisheye or pinhole"
         )
     return MODELS[names[0]] if names else "pinhole"
+
+
+def is_ros_ini(text: str) -> bool:
+    return re.search(r"(?m)^[ \t]*\[image\][ \t]*$", text) is not None
+
+
+def parse_ros_ini(text: str) -> Fields:
+    """Parses ROS's older INI format, as in ost.txt, into one camera_info table for each camera."""
+    document: Fields = {}
+    image: Fields = {}
+    section: Fields = {}
+    values: list[str] = []
+    for raw_line in text.splitlines():
+        line = re.split("[#;]", raw_line)[0].strip()
+        if line == "[image]":
+            section = image = {}
+        elif line.startswith("["):
+            section = document[line.strip("[]")] = dict(image)
+        elif line[:1].isalpha() and line.lower().split()[0] not in ("nan", "inf"):
+            values = section[line.replace(" ", "_")] = []
+        else:
+            values += line.split()
+    return document

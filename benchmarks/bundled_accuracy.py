@@ -11,8 +11,8 @@ import numpy as np
 from faster_coco_eval.core import mask as rle
 
 from ringsight import bundled
+from ringsight.capture.footage import VideoFile
 from ringsight.capture.frame import Frame
-from ringsight.capture.video import VideoFile
 from ringsight.config import build_setup, load_config
 from ringsight.drawing.segment_overlay import Tinter
 from ringsight.outputs.messages import to_message

@@ -15,8 +15,8 @@ import cv2
 import numpy as np
 
 from benchmarks.data import data_folder
+from ringsight.capture.footage import list_images, read_image
 from ringsight.capture.frame import Frame
-from ringsight.capture.images import images_in, read_image
 from ringsight.networks.families import load_network
 from ringsight.pipeline.pipeline import Pipeline
 from ringsight.runtime.backends import open_engine
@@ -63,7 +63,7 @@ def roll_panoramas(model_path: Path) -> None:
     for wraps in (True, False):
         network = replace(model, wraps=wraps)
         pipeline = Pipeline(network, open_engine(network), CameraSetup())
-        for path in images_in(data_folder() / "frames/panoramas"):
+        for path in list_images(data_folder() / "frames/panoramas"):
             picture = cv2.resize(read_image(path), PANORAMA_PX, interpolation=cv2.INTER_AREA)
             plain, rolled = (
                 np.roll(pipeline.process(Frame((np.roll(picture, by, 1),))).found.cells, -by, 1)

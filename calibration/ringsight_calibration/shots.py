@@ -8,8 +8,7 @@ import cv2
 import numpy as np
 
 from ringsight.arrays import Floats, Image, Size
-from ringsight.capture.footage import Footage
-from ringsight.capture.video import VideoFile
+from ringsight.capture.footage import Footage, VideoFile
 from ringsight_calibration.board import Board, Corners
 from ringsight_calibration.lattice import find_lattice
 

@@ -24,8 +24,8 @@ from pydantic import (
 )
 
 from ringsight.arrays import Size
-from ringsight.capture.images import read_image
-from ringsight.capture.source import FormatName, Kind, Source, kind_of
+from ringsight.capture.footage import read_image
+from ringsight.capture.source import CameraSource, FormatName, SourceKind, source_kind
 from ringsight.errors import ConfigError, first_line
 from ringsight.files import read_text, sha256_of
 from ringsight.geometry.lens import Lens
@@ -64,7 +64,7 @@ def _beside_config(path: Path, info: ValidationInfo) -> Path:
 
 def _source_beside_config(source: str, info: ValidationInfo) -> str:
     source = source.strip()
-    is_file = source and kind_of(source) is Kind.FILE
+    is_file = source and source_kind(source) is SourceKind.FILE
     return str(_beside_config(Path(source), info)) if is_file else source
 
 
@@ -305,11 +305,11 @@ def lens_hash(config: CameraConfig) -> str:
     return sha256_of(config.lens) if config.lens else ""
 
 
-def build_source(name: str, config: CameraConfig, setup: CameraSetup) -> Source:
+def build_source(name: str, config: CameraConfig, setup: CameraSetup) -> CameraSource:
     """Describes where a camera's frames come from, and refuses keys that its kind lacks."""
     if not config.source:
         raise ConfigError(f'camera {name} has no source; add one such as source = "/dev/video0"')
-    source = Source(
+    source = CameraSource(
         text=config.source,
         size_px=config.size,
         fps=config.fps,
@@ -321,7 +321,9 @@ def build_source(name: str, config: CameraConfig, setup: CameraSetup) -> Source:
         stall_s=config.stall_s,
         detect_frozen=config.detect_frozen,
     )
-    mode_keys = {Kind.V4L2: (), Kind.CSI: ("format",)}.get(source.kind, ("size", "fps", "format"))
+    mode_keys = {SourceKind.V4L2: (), SourceKind.CSI: ("format",)}.get(
+        source.kind, ("size", "fps", "format")
+    )
     for key in mode_keys:
         if getattr(config, key):
             raise ConfigError(

@@ -9,13 +9,11 @@ import numpy as np
 import pytest
 
 from ringsight.capture.decoding import Decoder
-from ringsight.capture.footage import open_footage
+from ringsight.capture.footage import looped_feed, open_footage
 from ringsight.capture.frame import Frame, TimeSource
-from ringsight.capture.gstreamer import describe, gstreamer_feed
-from ringsight.capture.looped import looped_feed
-from ringsight.capture.repeats import Repeats, Verdict
-from ringsight.capture.source import Kind, Source, kind_of
-from ringsight.capture.stream_clock import StreamClock
+from ringsight.capture.gstreamer import gstreamer_feed, pipeline_description
+from ringsight.capture.live import FreezeDetector, Novelty
+from ringsight.capture.source import CameraSource, SourceKind, StreamClock, source_kind
 from ringsight.errors import ConfigError, SourceError
 from ringsight.runtime.cpu_sampler import unfold_once
 from ringsight.views.camera import Camera
@@ -34,22 +32,22 @@ def frames_of(feed, count):
 @pytest.mark.parametrize(
     ("text", "kind"),
     [
-        ("/dev/v4l/by-id/usb-cam-video-index0", Kind.V4L2),
-        ("csi://1", Kind.CSI),
-        ("rtsp://user:p!ss@camera/main", Kind.STREAM),
-        ("udp://0.0.0.0:5600", Kind.STREAM),
-        ("rtspsrc location=rtsp://camera/main ! decodebin", Kind.GSTREAMER),
-        ("v4l2src!jpegdec", Kind.GSTREAMER),
-        ("videotestsrc\n  ! queue", Kind.GSTREAMER),
-        ("first flight! again.mp4", Kind.FILE),
-        ("/dev/shm/clip.mp4", Kind.FILE),
+        ("/dev/v4l/by-id/usb-cam-video-index0", SourceKind.V4L2),
+        ("csi://1", SourceKind.CSI),
+        ("rtsp://user:p!ss@camera/main", SourceKind.STREAM),
+        ("udp://0.0.0.0:5600", SourceKind.STREAM),
+        ("rtspsrc location=rtsp://camera/main ! decodebin", SourceKind.GSTREAMER),
+        ("v4l2src!jpegdec", SourceKind.GSTREAMER),
+        ("videotestsrc\n  ! queue", SourceKind.GSTREAMER),
+        ("first flight! again.mp4", SourceKind.FILE),
+        ("/dev/shm/clip.mp4", SourceKind.FILE),
         ("http://camera/video", None),
         ("gst-launch-1.0 rtspsrc location=rtsp://camera", None),
         ("pilot:secret@camera/main", None),
     ],
 )
 def test_kinds_of_source(text, kind):
-    assert kind_of(text) is kind
+    assert source_kind(text) is kind
 
 
 @pytest.mark.parametrize(
@@ -65,7 +63,7 @@ def test_kinds_of_source(text, kind):
     ],
 )
 def test_passwords_are_not_shown(text):
-    shown = str(Source(text=text))
+    shown = str(CameraSource(text=text))
     assert "s3cret" not in shown
     assert "camera" in shown
 
@@ -73,7 +71,7 @@ def test_passwords_are_not_shown(text):
 def test_a_file_loops_at_its_own_pace(tmp_path):
     pictures = [timecode.picture(tick) for tick in range(3)]
     clip = write_video(tmp_path / "clip.mp4", pictures, times_ms=[0, 100, 200])
-    frames = frames_of(looped_feed(Source(text=str(clip))), 7)
+    frames = frames_of(looped_feed(CameraSource(text=str(clip))), 7)
     assert frames[-1].captured_ns <= time.monotonic_ns()
     assert np.median(np.diff([frame.captured_ns for frame in frames])) == 100 * MS
     assert np.array_equal(frames[1].planes[0], frames[4].planes[0])
@@ -138,15 +136,15 @@ def test_intra_refresh_is_joined_and_a_loss_lasts_a_sweep(tmp_path):
         decoder, damaged = Decoder(container.streams.video[0].codec_context, joined_midway=True), {}
         for index, packet in list(enumerate(container.demux()))[5:60]:
             if index == 35:
-                decoder.note_loss()
+                decoder.report_packet_loss()
             for _, bad in decoder.decode(packet):
                 damaged[index] = bad
     assert [index for index, bad in damaged.items() if not bad] == [*range(20, 35), *range(50, 60)]
 
 
 def verdicts(frames):
-    repeats = Repeats()
-    return [repeats.judge(frame) for frame in frames]
+    repeats = FreezeDetector()
+    return [repeats.classify(frame) for frame in frames]
 
 
 def sensor(count, seed=0):
@@ -159,7 +157,7 @@ def test_a_raw_repeat_is_never_new_and_soon_frozen():
     live = sensor(30)
     pictures = [*live[:10], *[live[9]] * 20, *live[10:]]
     found = verdicts(Frame((p,), captured_ns=i * 40 * MS) for i, p in enumerate(pictures))
-    new, repeat, frozen = Verdict
+    new, repeat, frozen = Novelty
     assert found == [new] * 10 + [repeat] * 12 + [frozen] * 8 + [new] * 20
 
 
@@ -176,7 +174,7 @@ def test_an_encoder_hides_noise_but_not_a_freeze(tmp_path, key_interval, crf, wi
     }
     pictures = [*live[:110], *[live[109]] * 140, *sensor(10, seed=1)]
     found = verdicts(open_footage(write_video(tmp_path / "clip.mp4", pictures, **settings)))
-    frozen = [index for index, verdict in enumerate(found) if verdict is Verdict.FROZEN]
+    frozen = [index for index, verdict in enumerate(found) if verdict is Novelty.FROZEN]
     assert frozen == list(range(frozen[0], 250))
     assert 110 < frozen[0] < 110 + 25 * within_s
 
@@ -211,7 +209,7 @@ def test_gstreamer_rows_and_colours(gstreamer, caps, size_px):
         f"video/x-raw,format=ARGB,width=200,height={size_px[1]} ! "
         f"videobox right=-{size_px[0] - 200} fill=black ! videoconvert ! video/x-raw,{caps}"
     )
-    frame = frames_of(gstreamer_feed(Source(text=text)), 2)[-1]
+    frame = frames_of(gstreamer_feed(CameraSource(text=text)), 2)[-1]
     assert (frame.size_px, frame.time_source) == (size_px, TimeSource.PIPELINE)
     assert 0 < time.monotonic_ns() - frame.captured_ns < 500 * MS
     layout = Planner(Camera(size_px)).layout(size_px)
@@ -221,7 +219,7 @@ def test_gstreamer_rows_and_colours(gstreamer, caps, size_px):
 
 
 def test_gstreamer_plays_a_file_at_its_pace_and_knows_key_frames(gstreamer, moving_clip):
-    feed = gstreamer_feed(Source(text=f"filesrc location={moving_clip} ! decodebin"))
+    feed = gstreamer_feed(CameraSource(text=f"filesrc location={moving_clip} ! decodebin"))
     frames = frames_of(feed, 12)
     assert frames[-1].captured_ns - frames[0].captured_ns > 400 * MS
     assert 1 <= sum(frame.key for frame in frames) <= 4
@@ -238,12 +236,14 @@ def test_gstreamer_plays_a_file_at_its_pace_and_knows_key_frames(gstreamer, movi
 )
 def test_gstreamer_faults(gstreamer, text, error, cause):
     with pytest.raises(error, match=cause):
-        frames_of(gstreamer_feed(Source(text=text)), 5)
+        frames_of(gstreamer_feed(CameraSource(text=text)), 5)
 
 
 def test_the_csi_pipeline_takes_the_mode_of_the_lens_and_no_text():
-    pipeline = describe(Source(text="csi://1", calibrated_px=(1640, 1232), fps=29.97))
+    pipeline = pipeline_description(
+        CameraSource(text="csi://1", calibrated_px=(1640, 1232), fps=29.97)
+    )
     assert pipeline.startswith("nvarguscamerasrc sensor-id=1 ! video/x-raw(memory:NVMM)")
     assert "width=1640,height=1232,framerate=2997/100 ! nvvidconv" in pipeline
     with pytest.raises(ConfigError, match="names no sensor"):
-        describe(Source(text="csi://0 ! filesink location=x"))
+        pipeline_description(CameraSource(text="csi://0 ! filesink location=x"))

@@ -12,7 +12,7 @@ import pytest
 
 from ringsight.capture import v4l2, v4l2_abi
 from ringsight.capture.frame import TimeSource
-from ringsight.capture.source import Source
+from ringsight.capture.source import CameraSource
 from ringsight.errors import SourceError
 from tests.support.fake_v4l2 import FakeDriver
 
@@ -39,7 +39,7 @@ def plug(tmp_path, monkeypatch):
         monkeypatch.setattr(
             v4l2, "select", SimpleNamespace(**vars(select) | {"poll": lambda: driver})
         )
-        feed = v4l2.v4l2_feed(Source(text=str(driver.path), **source or {}))
+        feed = v4l2.v4l2_feed(CameraSource(text=str(driver.path), **source or {}))
         assert next(feed) is None
         return driver, feed
 
@@ -231,4 +231,4 @@ def test_a_lost_camera_is_reported_and_let_go(plug, fault, words):
 )
 def test_a_path_that_is_no_camera(path, words):
     with pytest.raises(SourceError, match=words):
-        next(v4l2.v4l2_feed(Source(text=path)))
+        next(v4l2.v4l2_feed(CameraSource(text=path)))

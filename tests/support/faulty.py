@@ -14,7 +14,7 @@ import sys
 import time
 from pathlib import Path
 
-from ringsight.capture import live, looped
+from ringsight.capture import footage, live
 from ringsight.cli.main import main
 from ringsight.runtime.ort_engine import OrtEngine
 from ringsight.service import supervisor, worker
@@ -25,7 +25,7 @@ def _fault(name):
 
 
 def _install():
-    run, open_engine, frames = OrtEngine.run, OrtEngine.__init__, looped.VideoFile.frames
+    run, open_engine, frames = OrtEngine.run, OrtEngine.__init__, footage.VideoFile.frames
     wall_ns, runs = time.time_ns, itertools.count()
 
     def faulty_run(self):
@@ -49,7 +49,7 @@ def _install():
             yield frame
 
     OrtEngine.run, OrtEngine.__init__ = faulty_run, faulty_open
-    looped.VideoFile.frames = faulty_frames
+    footage.VideoFile.frames = faulty_frames
     if _fault("impatient"):
         live._STUCK_S, supervisor._HUNG_S, worker._GIVE_UP_S = 0.5, 1, 2.5
     time.time_ns = lambda: wall_ns() + _fault("step_s") * 10**9

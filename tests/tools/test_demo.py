@@ -15,7 +15,7 @@ import pytest
 
 from benchmarks.bundled_accuracy import measure, unseen_worlds
 from ringsight import Client, Unavailable, bundled, load_lens
-from ringsight.capture.video import VideoFile
+from ringsight.capture.footage import VideoFile
 from ringsight.geometry.mounts import Mount
 from ringsight.wire import ringsight_pb2 as pb
 from ringsight.wire.results import Seen

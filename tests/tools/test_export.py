@@ -11,8 +11,7 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 
-from ringsight.capture.footage import open_footage
-from ringsight.capture.images import read_image
+from ringsight.capture.footage import open_footage, read_image
 from ringsight.errors import ModelError
 from ringsight.networks.detector import DetectorSettings
 from ringsight.networks.families import load_network

@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from ringsight import load_lens
-from ringsight.capture.video import VideoFile
+from ringsight.capture.footage import VideoFile
 from ringsight.errors import RingsightError
 from ringsight.geometry.mounts import Mount
 from ringsight_export.checkpoint import load_checkpoint

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from ringsight.capture.footage import read_image
 from ringsight.capture.frame import Frame
-from ringsight.capture.images import read_image
 from ringsight.views.camera_setup import CameraSetup
 from ringsight.views.planner import Planner
 

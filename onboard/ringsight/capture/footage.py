@@ -1,17 +1,190 @@
-"""Whatever a user points at as input."""
+"""Video files and images as frames, for replay or as a stand-in for a camera."""
 
+import logging
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from fractions import Fraction
 from pathlib import Path
 
-from ringsight.capture.images import SUFFIXES, ImageFiles, images_in
-from ringsight.capture.video import VideoFile
+import av
+import cv2
+import numpy as np
+
+from ringsight.arrays import Image
+from ringsight.capture.decoding import FileDecoder, to_frame
+from ringsight.capture.frame import Frame
+from ringsight.capture.source import CameraSource, Feed
 from ringsight.errors import SourceError
 from ringsight.files import require_file
+
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".pgm", ".ppm")
+FRAMES_PER_S = 10  # images have no times of their own
+
+_log = logging.getLogger(__name__)
+
+_TEXT_CODECS = ("ansi", "bintext", "xbin", "idf")  # FFmpeg plays text files as video
+_MAX_SLEEP_NS = 10**8
+_MAX_LATE_FRAMES = 25
+
+
+def read_image(path: Path, flags: int = cv2.IMREAD_COLOR) -> Image:
+    require_file(path, "image", SourceError)
+    content = path.read_bytes()
+    try:
+        image = cv2.imdecode(np.frombuffer(content, np.uint8), flags)
+    except cv2.error:  # absurd sizes raise; other faults give None
+        image = None
+    if image is None or is_truncated_jpeg(content):
+        raise SourceError(f"{path} is cut, or no 8- or 16-bit image; replace or remove it")
+    return image
+
+
+def is_truncated_jpeg(content: bytes) -> bool:
+    """Tells whether a JPEG lacks its end. OpenCV 4 would fill it with grey and report success."""
+    if not content.startswith(b"\xff\xd8"):
+        return False
+    at = 2
+    while b"\xff\xe0" <= content[at : at + 2] <= b"\xff\xef":  # a thumbnail has its own end
+        at += 2 + int.from_bytes(content[at + 2 : at + 4], "big")
+    return content.find(b"\xff\xd9", at) < 0
+
+
+def natural_sort_key(name: str) -> list[str | int]:
+    """Makes a sort key that puts frame2 before frame10."""
+    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]
+
+
+def list_images(folder: Path) -> list[Path]:
+    paths = [p for p in folder.iterdir() if p.suffix.lower() in IMAGE_SUFFIXES and p.name[0] != "."]
+    if not paths:
+        raise SourceError(
+            f"{folder} holds no images; give a folder of {', '.join(IMAGE_SUFFIXES)} files"
+        )
+    return sorted(sorted(paths), key=lambda path: natural_sort_key(path.name))
+
+
+class ImageFiles:
+    frames_per_s = float(FRAMES_PER_S)
+
+    def __init__(self, paths: list[Path]) -> None:
+        self.paths = paths
+        self.frame_count: int | None = len(paths)
+
+    def __iter__(self) -> Iterator[Frame]:
+        for index, path in enumerate(self.paths):
+            captured_ns = index * 10**9 // FRAMES_PER_S
+            yield Frame((read_image(path),), captured_ns=captured_ns, file_name=path.name)
+
+
+class VideoFile:
+    """A video's frames: upright, in their true colours, and with the file's own timestamps."""
+
+    def __init__(self, path: Path) -> None:
+        self.paths = [path]
+        self._path = path
+        with self._open() as (_, stream):
+            self.frames_per_s = float(stream.guessed_rate or stream.average_rate or 25)
+            self.frame_count: int | None = stream.frames or None
+
+    @contextmanager
+    def _open(self) -> Iterator[tuple[av.container.InputContainer, av.VideoStream]]:
+        try:
+            # The name stays a file name, and a playlist cannot lead onto the network.
+            container = av.open(f"file:{self._path}", options={"protocol_whitelist": "file"})
+        except av.FFmpegError as error:
+            raise SourceError(
+                f"{self._path} is no video, or was cut before its index was written "
+                f"({error.strerror}); check the path, and record to MKV or TS, which survive a cut"
+            ) from None
+        with container:
+            stream = container.streams.best("video")
+            if (
+                not isinstance(stream, av.VideoStream)
+                or not stream.codec_context
+                or stream.codec_context.name in _TEXT_CODECS
+                or stream.disposition & av.stream.Disposition.attached_pic
+            ):
+                raise SourceError(
+                    f"{self._path} holds no video; give a video, an image or a folder"
+                )
+            yield container, stream
+
+    def __iter__(self) -> Iterator[Frame]:
+        return self.frames(warn=True)
+
+    def frames(self, *, warn: bool) -> Iterator[Frame]:
+        count = damaged_count = 0
+        with self._open() as (container, stream):
+            decoder = FileDecoder(container, stream)
+            clock = _FileClock(stream.time_base or Fraction(0), round(1e9 / self.frames_per_s))
+            for picture, damaged in decoder:
+                # AVI stores only the times of decoding.
+                tick = picture.dts if container.format.name == "avi" else picture.pts
+                yield to_frame(picture, clock.time_ns(tick), damaged)
+                count += 1
+                damaged_count += damaged
+            truncation = decoder.truncation()
+        if not count:
+            raise SourceError(f"{self._path} has no frame that can be decoded; copy it again")
+        if truncation and warn:
+            _log.warning("%s %s: %d frames could be read", self._path, truncation, count)
+        if damaged_count and warn:
+            _log.warning("%d frames of %s are damaged and were not used", damaged_count, self._path)
+
+
+class _FileClock:
+    """Gives rising times from 0, also where timestamps are missing or restart in a joined file."""
+
+    def __init__(self, tick_s: Fraction, period_ns: int) -> None:
+        self._tick_ns, self._period_ns = tick_s * 10**9, period_ns
+        self._last_ns = -period_ns
+        self._offset_ns: int | None = None
+
+    def time_ns(self, tick: int | None) -> int:
+        expected_ns = self._last_ns + self._period_ns
+        if tick is None:
+            self._last_ns = expected_ns
+            return expected_ns
+        stamp_ns = round(tick * self._tick_ns)
+        if self._offset_ns is None or stamp_ns + self._offset_ns <= self._last_ns:
+            self._offset_ns = expected_ns - stamp_ns
+        self._last_ns = stamp_ns + self._offset_ns
+        return self._last_ns
+
 
 Footage = ImageFiles | VideoFile
 
 
 def open_footage(path: Path) -> Footage:
+    """Opens a video, an image or a folder of images."""
     if path.is_dir():
-        return ImageFiles(images_in(path))
+        return ImageFiles(list_images(path))
     require_file(path, "input", SourceError)
-    return ImageFiles([path]) if path.suffix.lower() in SUFFIXES else VideoFile(path)
+    return ImageFiles([path]) if path.suffix.lower() in IMAGE_SUFFIXES else VideoFile(path)
+
+
+def looped_feed(source: CameraSource) -> Feed:
+    """Plays a video file in an endless loop at its own frame rate, as if it were a camera."""
+    path = Path(source.text)
+    require_file(path, "video", SourceError)
+    video = VideoFile(path)
+    period_ns = round(1e9 / video.frames_per_s)
+    started_ns = due_ns = time.monotonic_ns()
+    late_frames = 0
+    while True:
+        for frame in video.frames(warn=False):
+            late_ns = time.monotonic_ns() - started_ns - frame.captured_ns
+            late_frames = late_frames + 1 if late_ns > 0 else 0
+            # If decoding cannot catch up, playback slows down, so that frames do not grow old.
+            if late_frames > _MAX_LATE_FRAMES or late_ns > source.stall_s / 2 * 1e9:
+                started_ns += late_ns
+            due_ns = started_ns + frame.captured_ns
+            while (wait_ns := due_ns - time.monotonic_ns()) > _MAX_SLEEP_NS:
+                time.sleep(_MAX_SLEEP_NS / 1e9)
+                yield None
+            time.sleep(max(0, wait_ns) / 1e9)
+            yield replace(frame, captured_ns=due_ns)
+        started_ns = due_ns + period_ns

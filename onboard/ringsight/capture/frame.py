@@ -1,4 +1,4 @@
-"""One picture, in the layout that its camera or decoder gave."""
+"""One camera frame, in the pixel format that its camera or decoder gave."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from ringsight.arrays import Floats, Image, Ints, Size
 
 
 class PixelFormat(Enum):
-    """The value lists each plane's channels and how often it is halved."""
+    """A memory layout. Its value has each plane's channel count and log2 of its subsampling."""
 
     BGR = ((3, 0),)
     BGRX = ((4, 0),)
@@ -31,7 +31,7 @@ class PixelFormat(Enum):
 
 
 class TimeSource(Enum):
-    """How a capture time was obtained; the wire schema explains each."""
+    """Where a capture time comes from. ringsight.proto explains each value."""
 
     DRIVER = auto()
     PIPELINE = auto()
@@ -50,7 +50,7 @@ class YuvColors:
 
     @cached_property
     def bgr_from_yuv(self) -> Floats:
-        """(3, 4), affine."""
+        """The (3, 4) affine matrix that converts YUV to BGR."""
         red, blue = self.red_blue_weights
         green = 1 - red - blue
         to_blue, to_red = 2 * (1 - blue), 2 * (1 - red)
@@ -72,10 +72,10 @@ class Frame:
     pixel_format: PixelFormat = PixelFormat.BGR
     colors: YuvColors = YuvColors()
     captured_ns: int = 0
-    damaged: bool = False  # the decoder had to invent part of it
+    damaged: bool = False  # the decoder had to conceal errors in it
     file_name: str = ""  # of an image
     time_source: TimeSource = TimeSource.FILE
-    key: bool = True  # coded by itself, not as a change to other frames
+    key: bool = True  # a key frame, coded without reference to others
     frozen: bool = False  # the sensor has been repeating it
 
     @property
@@ -84,13 +84,13 @@ class Frame:
         return width, height
 
     def brightness_at(self, rows: Ints, columns: Ints) -> Floats:
-        """From 0 to 255."""
+        """Samples the brightness of some pixels, from 0 to 255."""
         is_yuv = self.pixel_format.is_yuv  # otherwise green, which carries most of the luma
         levels: Floats = self.planes[0][rows, columns, 0 if is_yuv else 1].astype(np.float32)
         return (levels - 16) * (255 / 219) if is_yuv and not self.colors.full_range else levels
 
     def to_bgr(self) -> Image:
-        """A full-size copy for people to look at."""
+        """Converts the whole frame to a new BGR image, for display."""
         if not self.pixel_format.is_yuv:
             return self.planes[0][..., :3].copy()
         width, height = self.size_px
@@ -98,8 +98,8 @@ class Frame:
         return cv2.transform(cv2.merge([self.planes[0], *chroma]), self.colors.bgr_from_yuv)
 
 
-def plane_in(memory: Any, shape: tuple[int, int, int], row_bytes: int, offset: int = 0) -> Image:
-    """A view of a camera's or decoder's buffer, whose rows may be padded."""
+def plane_view(memory: Any, shape: tuple[int, int, int], row_bytes: int, offset: int = 0) -> Image:
+    """Wraps a camera's or decoder's buffer, whose rows may be padded, without copying it."""
     if not memoryview(memory).nbytes:  # the one size that numpy does not check
         raise ValueError("the buffer is empty")
     return np.ndarray(shape, np.uint8, memory, offset, strides=(row_bytes, shape[2], 1))

@@ -1,16 +1,27 @@
-"""Any GStreamer pipeline, and a Jetson's CSI cameras, through an appsink."""
+"""Reads any GStreamer pipeline, and a Jetson's CSI cameras, through an appsink."""
 
 import re
+import threading
 import time
+from collections import deque
 from dataclasses import replace
 from fractions import Fraction
 from functools import cache
 from typing import Any
 
-from ringsight.capture.frame import BT601, Frame, PixelFormat, TimeSource, YuvColors, plane_in
-from ringsight.capture.gstreamer_notes import Notes
-from ringsight.capture.source import SOUND_FRAME_S, Feed, Kind, Source, without_secrets
+from ringsight.capture.frame import BT601, Frame, PixelFormat, TimeSource, YuvColors, plane_view
+from ringsight.capture.source import (
+    INTACT_FRAME_TIMEOUT_S,
+    CameraSource,
+    Feed,
+    SourceKind,
+    StreamClock,
+    redact_secrets,
+)
 from ringsight.errors import ConfigError, SourceError, first_line
+
+_FRAMES_KEPT = 256
+_RTP_WRAP = 1 << 32
 
 _FORMATS = {
     "NV12": PixelFormat.NV12,
@@ -21,8 +32,96 @@ _FORMATS = {
 _PULL_NS = 10**8
 
 
+class _PipelineProbes:
+    """Collects what elements know about a frame but drop: its type, RTP time and packet loss."""
+
+    def __init__(self, gst: Any, pipeline: Any, clock: StreamClock) -> None:
+        self._gst, self._pipeline, self._clock = gst, pipeline, clock
+        self._delta_stamps: deque[int] = deque(maxlen=_FRAMES_KEPT)  # of non-key frames
+        self._rtp_times: deque[tuple[int, int]] = deque(maxlen=_FRAMES_KEPT)
+        self._rtp_ticks = 0
+        self._last_rtp_time: tuple[int, int] | None = None
+        self._lock = threading.Lock()
+        self._after_loss: deque[int] = deque(maxlen=_FRAMES_KEPT)
+        self._awaits_key = False
+        self._probes: list[tuple[Any, int]] = []
+        for element in pipeline.children:
+            self._add_probes(element)
+        self._handler = pipeline.connect("deep-element-added", lambda *at: self._add_probes(at[-1]))
+
+    def _add_probes(self, element: Any) -> None:
+        kind = element.get_metadata("klass") or ""
+        if "Decoder" in kind and "Video" in kind:
+            self._probe(element.get_static_pad("sink"), self._on_decoder_input)
+            if element.find_property("output-corrupt"):  # grey pictures, unmarked
+                element.set_property("output-corrupt", False)
+        elif "Depayloader" in kind and element.find_property("stats"):
+            self._probe(element.get_static_pad("src"), self._on_rtp_buffer)
+
+    def _probe(self, pad: Any, callback: Any) -> None:
+        if pad:
+            self._probes.append((pad, pad.add_probe(self._gst.PadProbeType.BUFFER, callback)))
+
+    def _on_decoder_input(self, _pad: Any, probed: Any) -> Any:
+        buffer = probed.get_buffer()
+        if buffer.has_flags(self._gst.BufferFlags.DELTA_UNIT):
+            self._delta_stamps.append(buffer.pts)
+            if self._awaits_key:
+                self._after_loss.append(buffer.pts)
+        else:
+            self._awaits_key = False
+        return self._gst.PadProbeReturn.OK
+
+    def _on_rtp_buffer(self, pad: Any, probed: Any) -> Any:
+        stats, half = pad.get_parent().get_property("stats"), _RTP_WRAP // 2
+        # Anything but 90 kHz is audio.
+        if stats.get_value("clock_rate") == 90_000:
+            # A decoder conceals the loss of a whole frame.
+            if self._last_rtp_time and probed.get_buffer().has_flags(self._gst.BufferFlags.DISCONT):
+                self._awaits_key = True
+            step = (stats.get_value("timestamp") - self._rtp_ticks + half) % _RTP_WRAP - half
+            self._rtp_ticks += step
+            rtp_time = probed.get_buffer().pts, self._rtp_ticks * 10**9 // 90_000
+            if rtp_time != self._last_rtp_time:  # a frame may come in several buffers
+                with self._lock:
+                    self._rtp_times.append(rtp_time)
+            self._last_rtp_time = rtp_time
+        return self._gst.PadProbeReturn.OK
+
+    @property
+    def is_rtp(self) -> bool:
+        return self._last_rtp_time is not None
+
+    def is_key(self, stamp_ns: int) -> bool:
+        return stamp_ns not in self._delta_stamps.copy()
+
+    def follows_loss(self, stamp_ns: int) -> bool:
+        return stamp_ns in self._after_loss.copy()
+
+    def captured_ns(self, stamp_ns: int, arrived_ns: int) -> int | None:
+        """Corrects a time by the RTP timestamp, because GStreamer stamps a backlog as new.
+
+        Returns None until the sender's clock offset is known.
+        """
+        # A backlog's frames can share a stamp. The first that is left is this one, or an older.
+        rtp_time = next((one for one in self._rtp_times.copy() if one[0] == stamp_ns), None)
+        if rtp_time is None:
+            return arrived_ns
+        with self._lock:
+            self._rtp_times.remove(rtp_time)
+        self._clock.observe(rtp_time[1], arrived_ns)
+        return self._clock.captured_ns(rtp_time[1]) if self._clock.settled else None
+
+    def close(self) -> None:
+        """Removes the probes and the handler, which would keep the pipeline alive."""
+        self._pipeline.disconnect(self._handler)
+        for pad, probe in self._probes:
+            pad.remove_probe(probe)
+        self._probes.clear()
+
+
 @cache
-def _load() -> tuple[Any, Any]:
+def _import_gstreamer() -> tuple[Any, Any]:
     try:
         import gi
 
@@ -37,14 +136,14 @@ def _load() -> tuple[Any, Any]:
     return Gst, GstVideo
 
 
-def describe(source: Source) -> str:
-    """The pipeline, with an appsink at its end and a converter that idles where it can."""
-    text = _csi_pipeline(source) if source.kind is Kind.CSI else source.text
+def pipeline_description(source: CameraSource) -> str:
+    """Completes a source's pipeline with a converter, which idles if it can, and an appsink."""
+    text = _csi_pipeline(source) if source.kind is SourceKind.CSI else source.text
     text, found = re.subn(r"!\s*(?=appsink\b)", "! videoconvert ! ", text)
     return text if found else f"{text} ! videoconvert ! appsink"
 
 
-def _csi_pipeline(source: Source) -> str:
+def _csi_pipeline(source: CameraSource) -> str:
     if not (match := re.fullmatch(r"csi://(\d{1,2})", source.text)):
         raise ConfigError(f"{source} names no sensor; write csi://0 or csi://1")
     caps = "video/x-raw(memory:NVMM),format=NV12"
@@ -57,21 +156,21 @@ def _csi_pipeline(source: Source) -> str:
     )
 
 
-def gstreamer_feed(source: Source) -> Feed:
-    gst, _ = _load()
-    pipeline, sink = _build(source)
-    notes = Notes(gst, pipeline, source.stream_clock)
+def gstreamer_feed(source: CameraSource) -> Feed:
+    gst, _ = _import_gstreamer()
+    pipeline, sink = _build_pipeline(source)
+    probes = _PipelineProbes(gst, pipeline, source.stream_clock)
     source.stream_clock.reconnect(same_timeline=source.is_one_way)
     try:
         is_live = pipeline.set_state(gst.State.PAUSED) == gst.StateChangeReturn.NO_PREROLL
         sink.set_property("sync", not is_live)  # a file would otherwise race
         pipeline.set_state(gst.State.PLAYING)
-        deadline_s = time.monotonic() + SOUND_FRAME_S
+        deadline_s = time.monotonic() + INTACT_FRAME_TIMEOUT_S
         while True:
             _raise_errors(pipeline, source)
             sample = sink.emit("try-pull-sample", _PULL_NS)
             if sample is not None:
-                yield _dated_frame(pipeline, sample, notes, source)
+                yield _timed_frame(pipeline, sample, probes, source)
                 deadline_s = time.monotonic() + source.silence_s
             elif sink.get_property("eos") or time.monotonic() > deadline_s:
                 _raise_errors(pipeline, source)
@@ -80,18 +179,20 @@ def gstreamer_feed(source: Source) -> Feed:
                 yield None
     finally:
         pipeline.set_state(gst.State.NULL)
-        notes.close()
+        probes.close()
 
 
-def _build(source: Source) -> tuple[Any, Any]:
-    gst, _ = _load()
+def _build_pipeline(source: CameraSource) -> tuple[Any, Any]:
+    gst, _ = _import_gstreamer()
     from gi.repository import GLib
 
     try:
-        pipeline = gst.parse_launch_full(describe(source), None, gst.ParseFlags.FATAL_ERRORS)
+        pipeline = gst.parse_launch_full(
+            pipeline_description(source), None, gst.ParseFlags.FATAL_ERRORS
+        )
     except GLib.Error as error:
         raise ConfigError(
-            f"GStreamer cannot build {source} ({without_secrets(error.message)}); try it with "
+            f"GStreamer cannot build {source} ({redact_secrets(error.message)}); try it with "
             "gst-launch-1.0"
         ) from None
     sinks = [one for one in pipeline.children if one.get_factory().get_name() == "appsink"]
@@ -102,26 +203,28 @@ def _build(source: Source) -> tuple[Any, Any]:
     return pipeline, sinks[0]
 
 
-def _raise_errors(pipeline: Any, source: Source) -> None:
-    """Also empties the bus, which would grow without end."""
-    if message := pipeline.get_bus().pop_filtered(_load()[0].MessageType.ERROR):
+def _raise_errors(pipeline: Any, source: CameraSource) -> None:
+    """Raises the pipeline's first error. It also empties the bus, which would grow without end."""
+    if message := pipeline.get_bus().pop_filtered(_import_gstreamer()[0].MessageType.ERROR):
         error, _ = message.parse_error()
-        raise SourceError(f"{source} cannot be read ({without_secrets(error.message)})")
+        raise SourceError(f"{source} cannot be read ({redact_secrets(error.message)})")
 
 
-def _dated_frame(pipeline: Any, sample: Any, notes: Notes, source: Source) -> Frame | None:
+def _timed_frame(
+    pipeline: Any, sample: Any, probes: _PipelineProbes, source: CameraSource
+) -> Frame | None:
     stamp_ns = sample.get_buffer().pts
-    captured_ns, time_source = _capture_time(pipeline, sample, source)
-    redated_ns = notes.redated_ns(stamp_ns, captured_ns) if source.trust_stamps else captured_ns
-    if redated_ns is None:
+    arrived_ns, time_source = _capture_time(pipeline, sample, source)
+    captured_ns = probes.captured_ns(stamp_ns, arrived_ns) if source.trust_stamps else arrived_ns
+    if captured_ns is None:
         return None
-    time_source = TimeSource.STREAM if source.trust_stamps and notes.is_rtp else time_source
-    frame = _to_frame(sample, redated_ns, time_source, key=notes.is_key(stamp_ns))
-    return replace(frame, damaged=True) if notes.follows_loss(stamp_ns) else frame
+    time_source = TimeSource.STREAM if source.trust_stamps and probes.is_rtp else time_source
+    frame = _to_frame(sample, captured_ns, time_source, key=probes.is_key(stamp_ns))
+    return replace(frame, damaged=True) if probes.follows_loss(stamp_ns) else frame
 
 
-def _capture_time(pipeline: Any, sample: Any, source: Source) -> tuple[int, TimeSource]:
-    gst, _ = _load()
+def _capture_time(pipeline: Any, sample: Any, source: CameraSource) -> tuple[int, TimeSource]:
+    gst, _ = _import_gstreamer()
     stamp_ns, clock = sample.get_buffer().pts, pipeline.get_clock()
     if stamp_ns != gst.CLOCK_TIME_NONE:
         stamp_ns = sample.get_segment().to_running_time(gst.Format.TIME, stamp_ns)
@@ -134,7 +237,7 @@ def _capture_time(pipeline: Any, sample: Any, source: Source) -> tuple[int, Time
 
 
 def _to_frame(sample: Any, captured_ns: int, time_source: TimeSource, *, key: bool) -> Frame:
-    gst, video = _load()
+    gst, video = _import_gstreamer()
     info, buffer = video.VideoInfo.new_from_caps(sample.get_caps()), sample.get_buffer()
     pixel_format = _FORMATS[info.finfo.name]
     layout = video.buffer_get_video_meta(buffer) or info
@@ -145,7 +248,7 @@ def _to_frame(sample: Any, captured_ns: int, time_source: TimeSource, *, key: bo
     known, red, blue = video.video_color_matrix_get_Kr_Kb(info.colorimetry.matrix)
     full_range = info.colorimetry.range == getattr(video.VideoColorRange, "0_255")
     return Frame(
-        tuple(plane_in(memory, *plane) for plane in planes),
+        tuple(plane_view(memory, *plane) for plane in planes),
         pixel_format,
         YuvColors((red, blue) if known else BT601, full_range),
         captured_ns,

@@ -1,4 +1,4 @@
-"""One thread a camera. It holds only the newest frame, and tries for ever."""
+"""A live camera: a thread that keeps only the newest frame, and reconnects after any fault."""
 
 import threading
 import time
@@ -6,53 +6,118 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
+from enum import Enum, auto
 from typing import NamedTuple
 
+import cv2
+
+from ringsight.capture.footage import looped_feed
 from ringsight.capture.frame import Frame
 from ringsight.capture.gstreamer import gstreamer_feed
-from ringsight.capture.looped import looped_feed
-from ringsight.capture.repeats import Repeats, Verdict
 from ringsight.capture.source import (
-    FIRST_FRAME_S,
-    SOUND_FRAME_S,
+    FIRST_FRAME_TIMEOUT_S,
+    INTACT_FRAME_TIMEOUT_S,
+    CameraSource,
     Feed,
-    Kind,
-    Source,
-    without_secrets,
+    SourceKind,
+    redact_secrets,
 )
 from ringsight.capture.stream import stream_feed
 from ringsight.capture.v4l2 import v4l2_feed
 from ringsight.errors import ConfigError, SourceError, first_line
 
-_FEEDS: dict[Kind, Callable[[Source], Feed]] = {
-    Kind.V4L2: v4l2_feed,
-    Kind.CSI: gstreamer_feed,
-    Kind.GSTREAMER: gstreamer_feed,
-    Kind.STREAM: stream_feed,
-    Kind.FILE: looped_feed,
+_PROVEN_AFTER_NS = 500_000_000
+_ASSUMED_AFTER_NS = 2_500_000_000  # cameras send a key frame at least every 2 s
+_CODING_NOISE = 40  # grey levels between two encodings of one picture
+_ASSUMED_SHARE, _PROVEN_SHARE = 0.9, 0.5  # of frames that equal the one before
+
+_FEEDS: dict[SourceKind, Callable[[CameraSource], Feed]] = {
+    SourceKind.V4L2: v4l2_feed,
+    SourceKind.CSI: gstreamer_feed,
+    SourceKind.GSTREAMER: gstreamer_feed,
+    SourceKind.STREAM: stream_feed,
+    SourceKind.FILE: looped_feed,
 }
-_FIRST_RETRY_S, _LONGEST_RETRY_S = 0.1, 1.0
+_FIRST_RETRY_S, _MAX_RETRY_S = 0.1, 1.0
 _STEADY_S = 2.0  # a connection that lasted so long resets the back-off
-_STUCK_S = 3 * FIRST_FRAME_S  # connecting and probing each have their own time limit
-_MOST_STUCK_THREADS = 3
+_STUCK_S = 3 * FIRST_FRAME_TIMEOUT_S  # connecting and probing each have their own time limit
+_MAX_STUCK_THREADS = 3
 _RATE_FRAMES = 30
 
 
-class Numbered(NamedTuple):
+class Novelty(Enum):
+    NEW = auto()
+    REPEAT = auto()  # the last frame again, so it must not count as a newer one
+    FROZEN = auto()
+
+
+class FreezeDetector:
+    """Tells a sensor that repeats one image from a scene in which nothing moves.
+
+    A live sensor's noise differs in every frame. An encoder may discard it between key frames, so
+    a compressed stream is frozen only once two key frames are equal, or after a longer wait.
+    """
+
+    def __init__(self) -> None:
+        self._first: Frame | None = None  # since which nothing has moved
+
+    def classify(self, frame: Frame) -> Novelty:
+        if self._first is None or self._has_changed(frame, self._first):
+            self._first = self._last = frame
+            self._key = frame if frame.key else None
+            self._keys_agree = self._frozen = False
+            self._equals: deque[tuple[int, bool]] = deque()
+            return Novelty.NEW
+        equal = not _differ(frame, self._last)
+        repeat = equal and frame.key and self._last.key
+        self._last = frame
+        if frame.key:
+            self._keys_agree, self._key = self._key is not None, frame
+        window_ns = _PROVEN_AFTER_NS if self._keys_agree else _ASSUMED_AFTER_NS
+        self._equals.append((frame.captured_ns, equal))
+        while self._equals[0][0] < frame.captured_ns - _ASSUMED_AFTER_NS:
+            self._equals.popleft()
+        share = sum(one for _, one in self._equals) / len(self._equals)
+        self._frozen = frame.captured_ns - self._first.captured_ns >= window_ns and share >= (
+            _PROVEN_SHARE if self._keys_agree or self._frozen else _ASSUMED_SHARE
+        )
+        if self._frozen:
+            return Novelty.FROZEN
+        return Novelty.REPEAT if repeat else Novelty.NEW
+
+    def _has_changed(self, frame: Frame, first: Frame) -> bool:
+        # An encoder's rate control goes on changing a picture that is known to be frozen.
+        known = self._frozen and self._keys_agree and not self._last.key
+        if frame.key and self._key is not None and not known:
+            return _differ(frame, self._key)
+        return _differ(frame, first, _CODING_NOISE)
+
+
+def _differ(a: Frame, b: Frame, tolerance: int = 0) -> bool:
+    if (a.pixel_format, a.size_px) != (b.pixel_format, b.size_px):
+        return True
+    # A few rows nearly always settle it.
+    return any(
+        cv2.norm(a.planes[0][::step], b.planes[0][::step], cv2.NORM_INF) > tolerance
+        for step in (32, 1)
+    )
+
+
+class NumberedFrame(NamedTuple):
     number: int
     frame: Frame
 
 
 class LiveCamera:
-    def __init__(self, source: Source, on_frame: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, source: CameraSource, on_frame: Callable[[], None] = lambda: None) -> None:
         self.source, self._on_frame = source, on_frame
         self._open = _FEEDS[source.kind]
-        self.newest: Numbered | None = None
-        self.frame_count = self.reconnects = self._offered_ns = 0
+        self.newest: NumberedFrame | None = None
+        self.frame_count = self.reconnects = self._accepted_ns = 0
         self.fault = ""  # why the last connection ended, until the next gives a frame
         self.misconfigured = False
         self._captures_ns: deque[int] = deque(maxlen=_RATE_FRAMES)
-        self._repeats = Repeats()  # outlives connections, or each would look alive at first
+        self._freeze_detector = FreezeDetector()  # kept, or each reconnection would look alive
         self._stopped = threading.Event()
         self._stuck: list[threading.Thread] = []
         self._thread: threading.Thread | None = None
@@ -74,7 +139,7 @@ class LiveCamera:
     @property
     def is_starting(self) -> bool:
         waited_s = time.monotonic() - self._started_s
-        return not (self.frame_count or self.fault or waited_s > 2 * FIRST_FRAME_S)
+        return not (self.frame_count or self.fault or waited_s > 2 * FIRST_FRAME_TIMEOUT_S)
 
     @property
     def is_delivering(self) -> bool:
@@ -94,30 +159,29 @@ class LiveCamera:
         return (len(times_ns) - 1) * 1e9 / max(1, times_ns[-1] - times_ns[0])
 
     def is_worth_waiting(self) -> bool:
-        """The newest frame came late, as a stream's do, and the next is all but here."""
+        """Tells whether the newest frame came late, as a stream's do, and the next is due now."""
         newest, rate_hz = self.newest, self.rate_hz
         if newest is None or not rate_hz:
             return False
-        late_periods = (self._offered_ns - newest.frame.captured_ns) / 1e9 * rate_hz
-        waited_periods = (time.monotonic_ns() - self._offered_ns) / 1e9 * rate_hz
+        late_periods = (self._accepted_ns - newest.frame.captured_ns) / 1e9 * rate_hz
+        waited_periods = (time.monotonic_ns() - self._accepted_ns) / 1e9 * rate_hz
         return late_periods > 0.5 and 0.7 < waited_periods < 1.3
 
     def replace_if_stuck(self) -> bool:
-        """A thread in native code cannot be ended, only left. False once too many have been."""
-        if self._thread is None or time.monotonic() - self._progress_s < (
-            _STUCK_S + self.source.silence_s
-        ):
+        """Replaces a thread that hangs in its driver. Returns False once too many hang."""
+        idle_s = time.monotonic() - self._progress_s
+        if self._thread is None or idle_s < _STUCK_S + self.source.silence_s:
             return True
         self.fault = f"{self.source} hangs in its driver"
         self._stuck = [thread for thread in self._stuck if thread.is_alive()]
-        if len(self._stuck) >= _MOST_STUCK_THREADS:
+        if len(self._stuck) >= _MAX_STUCK_THREADS:
             return False
         self._stuck.append(self._thread)
         self.reconnects += 1
         self.start()
         return True
 
-    def _is_wanted(self) -> bool:
+    def _is_current_thread(self) -> bool:
         return threading.current_thread() is self._thread and not self._stopped.is_set()
 
     def _run(self) -> None:
@@ -125,43 +189,45 @@ class LiveCamera:
         while True:
             began_s, frames_before = time.monotonic(), self.frame_count
             error = self._read()
-            if error is None or not self._is_wanted():
+            if error is None or not self._is_current_thread():
                 return
             self.misconfigured = isinstance(error, ConfigError)
             known = isinstance(error, SourceError | ConfigError)
-            self.fault = without_secrets(str(error) if known else first_line(error))
+            self.fault = redact_secrets(str(error) if known else first_line(error))
             self._progress_s = time.monotonic()
             if self.frame_count > frames_before and self._progress_s - began_s > _STEADY_S:
                 retry_s = _FIRST_RETRY_S
             if self._stopped.wait(retry_s):
                 return
-            retry_s = min(2 * retry_s, _LONGEST_RETRY_S)
+            retry_s = min(2 * retry_s, _MAX_RETRY_S)
             self.reconnects += 1
 
     def _read(self) -> Exception | None:
         try:
             with closing(self._open(self.source)) as feed:
-                sound_s = None
+                intact_s = None
                 for frame in feed:
-                    if not self._is_wanted():
+                    if not self._is_current_thread():
                         break
                     self._progress_s = time.monotonic()
-                    if sound_s is None or (frame and not frame.damaged):
-                        sound_s = self._progress_s
-                    elif self._progress_s - sound_s > SOUND_FRAME_S + self.source.silence_s:
+                    if intact_s is None or (frame and not frame.damaged):
+                        intact_s = self._progress_s
+                    elif (
+                        self._progress_s - intact_s > INTACT_FRAME_TIMEOUT_S + self.source.silence_s
+                    ):
                         raise SourceError(f"{self.source} gives no sound frame")
                     if frame is not None:
-                        self._offer(frame)
+                        self._accept(frame)
         except Exception as error:  # whatever one camera does, the others must go on
             return error.with_traceback(None)
         return None
 
-    def _offer(self, frame: Frame) -> None:
+    def _accept(self, frame: Frame) -> None:
         captured_ns = frame.captured_ns - round(self.source.delay_s * 1e9)
         if not self.is_recent(captured_ns):
-            self.fault = f"the frames of {self.source} are old when they arrive"
-            self.fault += (
-                '; lower its latency or, if its stamps are wrong, set timestamps = "arrival"'
+            self.fault = (
+                f"the frames of {self.source} are old when they arrive; lower its latency or, if "
+                'its stamps are wrong, set timestamps = "arrival"'
             )
             return
         if self._captures_ns and captured_ns <= self._captures_ns[-1]:
@@ -172,12 +238,11 @@ class LiveCamera:
             self._captures_ns.append(captured_ns)
         frame = replace(frame, captured_ns=captured_ns)
         checked = self.source.detect_frozen and not frame.damaged
-        verdict = self._repeats.judge(frame) if checked else Verdict.NEW
+        novelty = self._freeze_detector.classify(frame) if checked else Novelty.NEW
         self.fault, self.misconfigured = "", False
-        if verdict is not Verdict.REPEAT:
-            self.newest = Numbered(
-                self.frame_count, replace(frame, frozen=verdict is Verdict.FROZEN)
-            )
+        if novelty is not Novelty.REPEAT:
+            frame = replace(frame, frozen=novelty is Novelty.FROZEN)
+            self.newest = NumberedFrame(self.frame_count, frame)
             self.frame_count += 1
-            self._offered_ns = time.monotonic_ns()
+            self._accepted_ns = time.monotonic_ns()
             self._on_frame()

@@ -1,4 +1,4 @@
-"""What a camera's `source` names, and how it is to be opened."""
+"""What a camera's `source` names, how it is opened, and the clock of a network stream."""
 
 import re
 from collections.abc import Generator
@@ -8,19 +8,90 @@ from typing import Literal
 
 from ringsight.arrays import Size
 from ringsight.capture.frame import Frame
-from ringsight.capture.stream_clock import StreamClock
-from ringsight.errors import ConfigError
+from ringsight.errors import ConfigError, SourceError
 
-# Frames as they come, and None now and then while there are none. It ends only by raising:
+_MAX_DRIFT = 1e-3  # of the sender's clock against ours
+_SETTLE_NS = 200_000_000
+_JITTER_NS = 20_000_000
+_LATE_NS = 100_000_000
+_MAX_LATE_DURATION_NS = 10**9
+_STEP_BACK_NS = 10**9  # more than any reordering of frames
+_MAX_QUEUE_NS = 10 * 10**9
+
+# Yields frames as they arrive, and None now and then while waiting. It ends only by raising:
 # SourceError if trying again may help, ConfigError if not.
 Feed = Generator[Frame | None, None, None]
 
 FormatName = Literal["mjpeg", "yuyv", "uyvy", "nv12", "yuv420", "bgr", "rgb", "grey"]
-FIRST_FRAME_S = 5.0  # a camera that has not answered by then is tried anew
-SOUND_FRAME_S = 12.0  # likewise; it allows for key frames, and for rtspsrc falling back to TCP
+FIRST_FRAME_TIMEOUT_S = 5.0  # a camera that has not answered by then is opened again
+INTACT_FRAME_TIMEOUT_S = 12.0  # allows for key frames, and for rtspsrc falling back to TCP
 
 
-class Kind(Enum):
+class StreamClock:
+    """Converts a stream's timestamps to our monotonic clock, so that a backlog shows as old.
+
+    The clock offset comes from the packet that arrived soonest after its timestamp.
+    """
+
+    def __init__(self) -> None:
+        self._offset_ns: int | None = None
+        self._arrived_ns = self._stamp_ns = self._reorder_ns = 0
+        self._marked_offset_ns = self._marked_ns = self._min_late_ns = self._on_time_ns = 0
+        self._is_new = True
+        self.settled = False
+
+    def reconnect(self, *, same_timeline: bool) -> None:
+        """Resets the offset, except on a one-way stream: a radio's queue outlives connections."""
+        if not (same_timeline and self.settled):
+            self._offset_ns = None
+        self._is_new = True
+
+    def observe(self, stamp_ns: int, arrived_ns: int) -> None:
+        """Updates the offset from a packet. Raises if the stream restarts or falls behind."""
+        offset_ns = arrived_ns - stamp_ns
+        if self._is_new:
+            self._begin(stamp_ns, arrived_ns)
+        assert self._offset_ns is not None
+        if stamp_ns < self._stamp_ns - _STEP_BACK_NS:
+            raise SourceError("the stream began anew")
+        allowed_ns = round((arrived_ns - self._arrived_ns) * _MAX_DRIFT)
+        self._offset_ns = min(offset_ns, self._offset_ns + allowed_ns)
+        self._reorder_ns = max(self._reorder_ns, self._stamp_ns - stamp_ns)
+        self._arrived_ns, self._stamp_ns = arrived_ns, max(stamp_ns, self._stamp_ns)
+
+        # A new connection may begin with a backlog, which comes faster than it was filmed.
+        if self._offset_ns < self._marked_offset_ns - _JITTER_NS:
+            self._marked_offset_ns, self._marked_ns = self._offset_ns, arrived_ns
+        late_ns = offset_ns - self._offset_ns
+        self._min_late_ns = min(self._min_late_ns, late_ns)
+        if late_ns < self._min_late_ns + _LATE_NS + self._reorder_ns:
+            self._on_time_ns = arrived_ns
+            self.settled |= arrived_ns - self._marked_ns >= _SETTLE_NS
+        elif arrived_ns - self._on_time_ns > _MAX_LATE_DURATION_NS:
+            # A new connection may empty the queue.
+            raise SourceError(
+                "frames fall behind their stamps: the link or the decoder is too slow"
+            )
+
+    def _begin(self, stamp_ns: int, arrived_ns: int) -> None:
+        offset_ns = arrived_ns - stamp_ns
+        if (
+            self._offset_ns is None
+            or stamp_ns < self._stamp_ns - self._reorder_ns
+            or abs(offset_ns - self._offset_ns) > _MAX_QUEUE_NS
+        ):
+            self._offset_ns, self._arrived_ns, self._stamp_ns = offset_ns, arrived_ns, stamp_ns
+            self._reorder_ns, self.settled = 0, False
+        self._marked_offset_ns, self._min_late_ns = self._offset_ns, _MAX_QUEUE_NS
+        self._marked_ns = self._on_time_ns = arrived_ns
+        self._is_new = False
+
+    def captured_ns(self, stamp_ns: int) -> int:
+        assert self._offset_ns is not None
+        return stamp_ns + self._offset_ns
+
+
+class SourceKind(Enum):
     V4L2 = "V4L2"
     CSI = "CSI"
     GSTREAMER = "GStreamer"
@@ -28,22 +99,27 @@ class Kind(Enum):
     FILE = "file"
 
 
-def kind_of(text: str) -> Kind | None:
+def source_kind(text: str) -> SourceKind | None:
     scheme = re.match(r"([a-zA-Z][\w+.-]*)://", text)
     if scheme:
-        schemes = {"csi": Kind.CSI, "rtsp": Kind.STREAM, "rtsps": Kind.STREAM, "udp": Kind.STREAM}
+        schemes = {
+            "csi": SourceKind.CSI,
+            "rtsp": SourceKind.STREAM,
+            "rtsps": SourceKind.STREAM,
+            "udp": SourceKind.STREAM,
+        }
         return schemes.get(scheme[1])
     if re.match(r"\w[\w-]*(\s.*)?!\s*\w", text, re.DOTALL) and not re.search(
         r"![\w ]*\.\w+$", text
     ):
-        return Kind.GSTREAMER
+        return SourceKind.GSTREAMER
     if re.search(r"://|^\w+:\S+@", text):  # a mistyped address must not be shown as a file's name
         return None
-    return Kind.V4L2 if re.match("/dev/(?!shm/)", text) else Kind.FILE
+    return SourceKind.V4L2 if re.match("/dev/(?!shm/)", text) else SourceKind.FILE
 
 
-def without_secrets(text: str) -> str:
-    """For logs and health, which others read."""
+def redact_secrets(text: str) -> str:
+    """Replaces passwords and tokens with ***, for logs and health messages."""
     text = re.sub(r"(?<=://)[^/]+@|(?<=://)\S+@|^\w+:\S+@", "***@", text)
     return re.sub(
         r"(?i)((?:pw|pwd|pass\w*|token|key|auth)\s*=\s*)(\"[^\"]*\"|[^\s&]+)", r"\1***", text
@@ -51,12 +127,12 @@ def without_secrets(text: str) -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Source:
+class CameraSource:
     text: str
     size_px: Size | None = None  # the mode that the user asked for
     fps: float | None = None
     format: FormatName | None = None
-    calibrated_px: Size | None = None  # preferred, if they did not
+    calibrated_px: Size | None = None  # the size to prefer if they asked for none
     trust_stamps: bool = True
     rtsp_transport: str = "tcp"
     delay_s: float = 0.0
@@ -65,8 +141,8 @@ class Source:
     stream_clock: StreamClock = field(default_factory=StreamClock)  # outlives connections
 
     @property
-    def kind(self) -> Kind:
-        kind = kind_of(self.text)
+    def kind(self) -> SourceKind:
+        kind = source_kind(self.text)
         if kind is None:
             raise ConfigError(
                 f"the source {self} is of no known kind; give /dev/videoN, csi://N, rtsp://, "
@@ -76,13 +152,13 @@ class Source:
 
     @property
     def is_one_way(self) -> bool:
-        """The sender does not know when we listen, so its stamps run on."""
+        """Whether the sender is unaware of us, so that its timestamps run on when we reconnect."""
         return not re.search(r"rtsps?://|rtspsrc", self.text)
 
     @property
     def silence_s(self) -> float:
-        """A connection that is silent for so long is made anew."""
+        """How long a connection may be silent before it is opened again."""
         return 2 * self.stall_s
 
     def __str__(self) -> str:
-        return without_secrets(" ".join(self.text.split()))
+        return redact_secrets(" ".join(self.text.split()))

@@ -1,4 +1,4 @@
-"""RTSP and UDP streams, through FFmpeg."""
+"""Reads RTSP and UDP streams through FFmpeg."""
 
 import time
 from collections import deque
@@ -9,14 +9,13 @@ from typing import Any, NamedTuple
 import av
 import av.logging
 
-from ringsight.capture.decoding import Decoder
+from ringsight.capture.decoding import Decoder, to_frame
 from ringsight.capture.frame import TimeSource
-from ringsight.capture.pictures import to_frame
-from ringsight.capture.source import FIRST_FRAME_S, Feed, Source
+from ringsight.capture.source import FIRST_FRAME_TIMEOUT_S, CameraSource, Feed
 from ringsight.errors import SourceError
 
 _NO_TIMESTAMPS = 0x80  # a format's flag: FFmpeg makes its stamps up
-_WAIT_NS, _WAITS_PAST_BACKLOG = 2_000_000, 5  # another thread can feign a wait
+_WAIT_NS, _WAITS_PAST_BACKLOG = 2_000_000, 5  # another thread can cause a false wait
 _OPTIONS = {
     "protocol_whitelist": "rtsp,rtsps,rtp,srtp,udp,tcp,tls",
     "allowed_media_types": "video",
@@ -29,10 +28,10 @@ _OPTIONS = {
 }
 
 
-def stream_feed(source: Source) -> Feed:
+def stream_feed(source: CameraSource) -> Feed:
     options = _OPTIONS | {"rtsp_transport": source.rtsp_transport}
     try:
-        timeouts = (FIRST_FRAME_S, source.silence_s)
+        timeouts = (FIRST_FRAME_TIMEOUT_S, source.silence_s)
         with av.open(source.text, options=options, timeout=timeouts) as container:
             if not container.streams.video or not container.streams.video[0].codec_context:
                 raise SourceError(f"{source} carries no video that can be decoded")
@@ -55,34 +54,38 @@ def _arrivals(container: av.container.InputContainer, stream: av.VideoStream) ->
     packets, waits, earliest_ns = container.demux(), 0, None
     while True:
         asked_ns = time.monotonic_ns()
-        with av.logging.Capture() as complaints:
+        with av.logging.Capture() as log_lines:
             packet = next(packets, None)
         if packet is None or not packet.size:  # the end; what the decoder still holds is old
             return
         read_ns = time.monotonic_ns()
         if read_ns - asked_ns > _WAIT_NS and (waits := waits + 1) >= _WAITS_PAST_BACKLOG:
             earliest_ns = read_ns
-        # H.264 papers over a frame that is missing altogether, so only this tells.
-        after_loss = any("RTP: missed" in text for _, _, text in complaints)
+        # H.264 conceals the loss of a whole frame, so only the log shows it.
+        after_loss = any("RTP: missed" in text for _, _, text in log_lines)
         is_video = packet.stream_index == stream.index
         yield _Arrival(packet if is_video else None, read_ns, earliest_ns, after_loss)
 
 
-def _frames(container: av.container.InputContainer, stream: av.VideoStream, source: Source) -> Feed:
+def _frames(
+    container: av.container.InputContainer, stream: av.VideoStream, source: CameraSource
+) -> Feed:
     decoder, clock = Decoder(stream.codec_context, joined_midway=True), source.stream_clock
     clock.reconnect(same_timeline=source.is_one_way)
     # FFmpeg hands a frame over when the next begins to arrive, and in MPEG-TS the one after that.
-    held = (stream.codec_context.name != "mjpeg") + (container.format.name == "mpegts")
+    held = 0 if stream.codec_context.name == "mjpeg" else 1
+    if container.format.name == "mpegts":
+        held += 1
     recent: deque[_Arrival] = deque(maxlen=held + 1)
     has_stamps = source.trust_stamps and not container.format.flags & _NO_TIMESTAMPS
     tick_ns = (stream.time_base or 0) * 10**9
-    was_sound, pictured_ns = False, 0
+    was_intact, last_picture_ns = False, 0
     for arrival in _arrivals(container, stream):
         yield None
-        if was_sound and arrival.read_ns - pictured_ns > source.silence_s * 1e9:
+        if was_intact and arrival.read_ns - last_picture_ns > source.silence_s * 1e9:
             raise SourceError(f"{source} has stopped giving pictures")
         if arrival.after_loss:
-            decoder.note_loss()
+            decoder.report_packet_loss()
         if (packet := arrival.packet) is None:
             continue
         recent.append(arrival)
@@ -91,13 +94,12 @@ def _frames(container: av.container.InputContainer, stream: av.VideoStream, sour
         elif packet.pts is not None and len(recent) > held:
             clock.observe(round(packet.pts * tick_ns), recent[0].read_ns)
         for picture, damaged in decoder.decode(packet):
-            was_sound, pictured_ns = was_sound or not damaged, arrival.read_ns
-            if not was_sound or picture.pts is None:
+            was_intact, last_picture_ns = was_intact or not damaged, arrival.read_ns
+            if not was_intact or picture.pts is None:
                 continue
             if not has_stamps:
-                yield replace(
-                    to_frame(picture, picture.pts, damaged), time_source=TimeSource.ARRIVAL
-                )
+                frame = to_frame(picture, picture.pts, damaged)
+                yield replace(frame, time_source=TimeSource.ARRIVAL)
             elif clock.settled and len(recent) > held:
                 frame = to_frame(picture, clock.captured_ns(round(picture.pts * tick_ns)), damaged)
                 yield replace(frame, time_source=TimeSource.STREAM)

@@ -36,7 +36,7 @@ class FormatDescription(ctypes.Structure):
 
 
 class FrameSize(ctypes.Structure):
-    """`values` is width and height, or the least, most and step of each."""
+    """`values` is width and height, or the minimum, maximum and step of each."""
 
     _fields_ = (
         *_words("index pixel_format type"),
@@ -46,7 +46,7 @@ class FrameSize(ctypes.Structure):
 
 
 class FrameInterval(ctypes.Structure):
-    """`values` is one fraction of a second, or the least, most and step."""
+    """`values` is one fraction of a second, or the minimum, maximum and step."""
 
     _fields_ = (
         *_words("index pixel_format width height type"),
@@ -112,8 +112,8 @@ def call(device: int, request: int, argument: _S) -> _S:
     return argument
 
 
-def listed(device: int, request: int, kind: Any, **fields: int) -> Iterator[Any]:
-    """A driver ends each list with an error."""
+def enumerate_entries(device: int, request: int, kind: Any, **fields: int) -> Iterator[Any]:
+    """Yields the entries of an enumeration ioctl, until the driver ends it with an error."""
     for index in count():
         try:
             yield call(device, request, kind(index=index, **fields))

@@ -17,7 +17,7 @@ import numpy as np
 from ringsight.arrays import Size
 from ringsight.capture.frame import Frame, PixelFormat
 from ringsight.capture.live import LiveCamera
-from ringsight.capture.source import FIRST_FRAME_S, Source
+from ringsight.capture.source import FIRST_FRAME_TIMEOUT_S, CameraSource
 from ringsight.config import Config, build_setup, build_source
 from ringsight.outputs.zmq import ZmqSink
 from ringsight.pipeline.pipeline import Pipeline, load_factories
@@ -63,12 +63,12 @@ def synthetic_frame(size_px: Size) -> Frame:
     return Frame(tuple(one[..., np.newaxis].copy() for one in subsampled), PixelFormat.I420)
 
 
-def _capture(name: str, source: Source) -> list[Frame]:
+def _capture(name: str, source: CameraSource) -> list[Frame]:
     """Takes a few real frames, as the time depends on how many objects there are."""
     camera = LiveCamera(replace(source, detect_frozen=False))
     camera.start()
     frames: dict[int, Frame] = {}
-    deadline_s = time.monotonic() + 2 * FIRST_FRAME_S
+    deadline_s = time.monotonic() + 2 * FIRST_FRAME_TIMEOUT_S
     while len(frames) < _FRAMES and not camera.fault and time.monotonic() < deadline_s:
         time.sleep(0.1)
         if (newest := camera.newest) and not newest.frame.damaged:

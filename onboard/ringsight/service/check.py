@@ -11,8 +11,8 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from ringsight.capture.source import Kind, Source
-from ringsight.capture.v4l2_modes import choose_mode, list_modes, opened, summary
+from ringsight.capture.source import CameraSource, SourceKind
+from ringsight.capture.v4l2 import choose_mode, describe_modes, list_modes, open_device
 from ringsight.config import (
     CameraConfig,
     Config,
@@ -155,12 +155,12 @@ def _check_set_up(name: str, camera: CameraConfig) -> Finding:
     return "pass", f"{detail}. The lens has {setup.mount}"
 
 
-def _describe_source(source: Source) -> str:
-    if source.kind is not Kind.V4L2:
+def _describe_source(source: CameraSource) -> str:
+    if source.kind is not SourceKind.V4L2:
         return f"{source} ({source.kind.value})"
-    with opened(source) as device:
+    with open_device(source) as device:
         modes = list_modes(device, source)
-        return f"{source} as {choose_mode(modes, source)}, of {summary(modes)}"
+        return f"{source} as {choose_mode(modes, source)}, of {describe_modes(modes)}"
 
 
 def _run_trial(

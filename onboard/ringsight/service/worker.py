@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from ringsight.capture.frame import Frame
-from ringsight.capture.live import LiveCamera, Numbered
+from ringsight.capture.live import LiveCamera, NumberedFrame
 from ringsight.errors import ConfigError, LensError, RingsightError
 from ringsight.outputs.sink import Sink
 from ringsight.pipeline.pipeline import Pipeline, PipelineFactory
@@ -100,7 +100,7 @@ class Task:
                     self.error = error.with_traceback(None)
                     refused_px, retry_s = frame.size_px, time.monotonic() + _RETRY_S
 
-    def take(self) -> Numbered | None:
+    def take(self) -> NumberedFrame | None:
         """Returns the newest frame, if it is new, recent and due."""
         newest, now_s = self.camera.newest, time.monotonic()
         if self.pipeline is None or newest is None or newest.number <= self._number:
@@ -114,7 +114,7 @@ class Task:
         self._number = newest.number
         return newest
 
-    def process(self, taken: Numbered) -> None:
+    def process(self, taken: NumberedFrame) -> None:
         """Runs a frame through the pipeline, and gives the result to the sinks."""
         assert self.pipeline is not None
         watch, captured_ns = self.pipeline.watch, taken.frame.captured_ns

@@ -10,8 +10,8 @@ import numpy as np
 
 from ringsight import bundled
 from ringsight.arrays import Image
+from ringsight.capture.footage import VideoFile
 from ringsight.capture.frame import Frame
-from ringsight.capture.video import VideoFile
 from ringsight.config import build_setup, load_config
 from ringsight.drawing.overlay import Overlay
 from ringsight.drawing.segment_overlay import Tinter

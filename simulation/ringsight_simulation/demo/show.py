@@ -14,7 +14,7 @@ import cv2
 import numpy as np
 
 from ringsight import bundled
-from ringsight.capture.video import VideoFile
+from ringsight.capture.footage import VideoFile
 from ringsight.drawing.video_writer import check_video_name
 from ringsight.errors import OutputError, ServiceError
 from ringsight.files import check_outputs, written_whole

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from ringsight.arrays import Image
-from ringsight.capture.images import read_image
+from ringsight.capture.footage import read_image
 from ringsight.drawing.overlay import write_text
 from ringsight.drawing.segment_overlay import PALETTE
 

@@ -9,7 +9,7 @@ from functools import lru_cache
 import numpy as np
 
 from ringsight.arrays import Size
-from ringsight.capture.images import read_image
+from ringsight.capture.footage import read_image
 from ringsight.views.camera_setup import CameraSetup
 from ringsight.views.planner import Planner
 from ringsight.views.table import build_table

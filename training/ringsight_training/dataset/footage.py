@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from tempfile import mkdtemp
 
-from ringsight.capture.images import SUFFIXES
-from ringsight.capture.video import VideoFile
+from ringsight.capture.footage import IMAGE_SUFFIXES, VideoFile
 from ringsight_training.dataset.things import VIDEO_SUFFIXES, DataSet, Item
 from ringsight_training.dataset.writer import write_picture
 from ringsight_training.errors import DataError
@@ -19,7 +18,7 @@ _MOST_CHARACTERS = 1 << 20  # that are searched for the images' names
 
 def read_footage(source: Path, every_s: float, scratch: Path) -> DataSet:
     """Frames of videos are saved in `scratch`."""
-    images, videos = ([source], []) if source.suffix.lower() in SUFFIXES else ([], [source])
+    images, videos = ([source], []) if source.suffix.lower() in IMAGE_SUFFIXES else ([], [source])
     if images and source.with_suffix(".txt").exists():
         raise DataError(f"{source} has a label file beside it; give their folder")
     if source.is_dir():

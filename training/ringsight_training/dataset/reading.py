@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ringsight.arrays import Size
-from ringsight.capture.images import read_image
+from ringsight.capture.footage import read_image
 from ringsight.config import CameraConfig
 from ringsight.errors import RingsightError
 from ringsight.files import sha256_of

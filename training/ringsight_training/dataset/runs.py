@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 
 from ringsight.arrays import Floats
-from ringsight.capture.images import counting_order, read_image
+from ringsight.capture.footage import natural_sort_key, read_image
 from ringsight.errors import SourceError
 from ringsight_training.dataset.things import Item
 from ringsight_training.progress import in_parallel
@@ -31,7 +31,7 @@ class _Likeness(NamedTuple):
 def with_runs(items: Sequence[Item], doubtful: Collection[Path]) -> list[Item]:
     """A doubtful still that looks like its neighbour gets its run's first name as its video."""
     stills = {item.origin: item for item in items if not item.video and item.image in doubtful}
-    ordered = sorted(stills.values(), key=lambda item: counting_order(item.name))
+    ordered = sorted(stills.values(), key=lambda item: natural_sort_key(item.name))
     looks = zip(ordered, in_parallel(_likeness, ordered, "comparing"), strict=True)
     videos: dict[str, str] = {}  # by origin, so that an image's variants go with it
     for (last, before), (item, now) in pairwise(looks):

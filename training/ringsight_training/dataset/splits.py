@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ringsight.capture.images import counting_order
+from ringsight.capture.footage import natural_sort_key
 from ringsight_training.dataset.things import VIDEO_SUFFIXES, Item
 from ringsight_training.errors import DataError
 from ringsight_training.segmenter.folders import IMAGE_FOLDER, split_named
@@ -114,7 +114,7 @@ def video_named(stem: str) -> str:
 
 def divided(items: list[Item], how: Splitting) -> list[Item]:
     groups: dict[str, list[Item]] = defaultdict(list)
-    for item in sorted(items, key=lambda item: counting_order(item.name)):
+    for item in sorted(items, key=lambda item: natural_sort_key(item.name)):
         groups[item.video or item.origin].append(item)
     sides = {name: _stated_side(members) for name, members in groups.items()}
     stated = {item.split or "train" for item in items}

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import yaml
 
-from ringsight.capture.images import SUFFIXES, read_image
+from ringsight.capture.footage import IMAGE_SUFFIXES, read_image
 from ringsight_training.dataset.things import MERGED_KEY
 from ringsight_training.dataset.writer import refuse_unfinished
 from ringsight_training.dataset.yolo import (
@@ -25,7 +25,7 @@ from ringsight_training.errors import DataError
 from ringsight_training.progress import with_progress
 
 _log = logging.getLogger("ringsight.training")
-_SUFFIXES = set(SUFFIXES) - {".pgm", ".ppm"}  # which Ultralytics does not list
+_SUFFIXES = set(IMAGE_SUFFIXES) - {".pgm", ".ppm"}  # which Ultralytics does not list
 _SMALLEST_SIDE_PX = 10
 
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ringsight.arrays import Size
+from ringsight.capture.footage import read_image
 from ringsight.capture.frame import Frame
-from ringsight.capture.images import read_image
 from ringsight.config import DetectorConfig
 from ringsight.errors import ModelError
 from ringsight.geometry.lens import Lens, off_axis

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, TypeVar
 
-from ringsight.capture.images import SUFFIXES
+from ringsight.capture.footage import IMAGE_SUFFIXES
 from ringsight_training.errors import DataError
 
 _log = logging.getLogger("ringsight.training")
@@ -124,7 +124,9 @@ def pictures_under(top: Path) -> Iterator[Path]:
         visited.add(real)
         paths = (Path(folder, name) for name in sorted(names) if not name.startswith("."))
         yield from (
-            path for path in paths if path.suffix.lower() in SUFFIXES and path.name != CONTACT_SHEET
+            path
+            for path in paths
+            if path.suffix.lower() in IMAGE_SUFFIXES and path.name != CONTACT_SHEET
         )
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from ringsight.arrays import Image, Ints, Size
-from ringsight.capture.images import read_image
+from ringsight.capture.footage import read_image
 from ringsight_training.errors import DataError
 from ringsight_training.segmenter.class_files import class_file_in, read_class_file
 from ringsight_training.segmenter.classes import IGNORED, ClassList, Entry

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from ringsight.arrays import Image
-from ringsight.capture.images import read_image
+from ringsight.capture.footage import read_image
 from ringsight.drawing.segment_overlay import draw_legend, tinted
 from ringsight.errors import OutputError
 from ringsight.files import check_outputs, written_whole

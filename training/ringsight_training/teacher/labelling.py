@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
+from ringsight.capture.footage import read_image
 from ringsight.capture.frame import Frame
-from ringsight.capture.images import read_image
 from ringsight.errors import ConfigError
 from ringsight.views.camera_setup import CameraSetup
 from ringsight_training.dataset.names import Merging

@@ -23,7 +23,7 @@ from ringsight.outputs.sink import Sink
 from ringsight.outputs.zmq import ZmqSink
 from ringsight.pipeline.pipeline import load_factories
 from ringsight.recording.reader import RecordedFrames, Recording
-from ringsight.telemetry.pose import NO_POSES, Poses
+from ringsight.telemetry.pose import NO_POSES, PoseSource
 from ringsight.wire import ringsight_pb2 as pb
 from ringsight.wire.framing import INFO_TOPIC
 from ringsight.wire.lines import frame_json, frame_status
@@ -157,7 +157,7 @@ def _republish(
     return summary
 
 
-def _open_poses(job: ReplayJob, footage: Footage | RecordedFrames) -> Poses:
+def _open_poses(job: ReplayJob, footage: Footage | RecordedFrames) -> PoseSource:
     if job.telemetry:
         from ringsight.telemetry.tlog import TelemetryLog
 

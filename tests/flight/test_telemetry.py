@@ -19,9 +19,8 @@ from ringsight.geometry.rotations import (
     quaternion_from_euler,
     slerp,
 )
-from ringsight.telemetry.boot_clock import BootClock
-from ringsight.telemetry.history import History
-from ringsight.telemetry.link import RateRequest, TelemetryLink
+from ringsight.telemetry.link import BootClock, RateRequest, TelemetryLink
+from ringsight.telemetry.pose import PoseHistory
 from ringsight.telemetry.tlog import TelemetryLog
 from tests.support.autopilot import HOME_DEG, Autopilot, log_of, on_udp, spinning
 from tests.support.flying import wait_for
@@ -150,14 +149,14 @@ def test_a_link_that_backs_up_gives_stale_poses_or_none():
     clock, ms = BootClock(), 10**6
     for now_ms in range(1000, 400_000, 250):
         queue_ms = 5 if now_ms < 5000 else 2500
-        clock.note_exchange((now_ms - queue_ms - 5) * ms, (now_ms - queue_ms) * ms, now_ms * ms)
-        clock.note_arrival((now_ms - queue_ms) * ms, now_ms * ms)
+        clock.add_exchange((now_ms - queue_ms - 5) * ms, (now_ms - queue_ms) * ms, now_ms * ms)
+        clock.add_arrival((now_ms - queue_ms) * ms, now_ms * ms)
         assert clock.boot_ns == 0 or (now_ms > 200_000 and clock.boot_ns is None)
     assert clock.boot_ns is None
 
 
 def test_trimmed_angles_are_not_mixed_with_quaternions():
-    history = History()
+    history = PoseHistory()
     for time_ms in range(0, 1000, 10):
         history.add(mavlink.MAVLink_attitude_quaternion_message(time_ms, 1, 0, 0, 0, 0, 0, 0))
         history.add(mavlink.MAVLink_attitude_message(time_ms + 3, 0, -0.05, 0, 0, 0, 0))

@@ -19,7 +19,7 @@ from ringsight.runtime.cpu_sampler import unfold_once
 from ringsight.runtime.engine import Engine
 from ringsight.runtime.runners import open_runner
 from ringsight.stopwatch import Stopwatch
-from ringsight.telemetry.pose import NO_POSES, Pose, Poses
+from ringsight.telemetry.pose import NO_POSES, Pose, PoseSource
 from ringsight.views.camera_setup import CameraSetup
 from ringsight.views.planner import Planner
 from ringsight.views.stabilizer import stabilizing_rotation
@@ -36,7 +36,7 @@ class Pipeline:
         engine: Engine,
         setup: CameraSetup,
         camera: str = "",
-        poses: Poses = NO_POSES,
+        poses: PoseSource = NO_POSES,
         world: World | None = None,
     ) -> None:
         self.network, self.engine, self.camera = network.running_on(engine), engine, camera
@@ -118,7 +118,7 @@ class PipelineFactory:
     """
 
     def __init__(
-        self, config: NetworkConfig, poses: Poses = NO_POSES, world: World | None = None
+        self, config: NetworkConfig, poses: PoseSource = NO_POSES, world: World | None = None
     ) -> None:
         self.config, self.network = config, config.load_network()
         self._poses, self._world = poses, world
@@ -166,7 +166,7 @@ class PipelineFactory:
             return self._engines[key]
 
 
-def load_factories(config: Config, poses: Poses = NO_POSES) -> list[PipelineFactory]:
+def load_factories(config: Config, poses: PoseSource = NO_POSES) -> list[PipelineFactory]:
     """Returns a factory for each network that the config names, the detector's first."""
     if not config.has_model:
         raise ConfigError(

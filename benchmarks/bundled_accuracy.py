@@ -17,7 +17,7 @@ from ringsight.config import build_setup, load_config
 from ringsight.drawing.segment_overlay import Tinter
 from ringsight.outputs.messages import to_message
 from ringsight.pipeline.pipeline import load_factories
-from ringsight.wire.lines import result_of
+from ringsight.wire.formatting import result_from_message
 from ringsight_simulation.classes import MOVERS
 from ringsight_simulation.grading import SMALL_PX, Grades
 from ringsight_simulation.rendering import render
@@ -58,7 +58,9 @@ def measure(frames: Iterable[tuple[Frame, Truth]]) -> Accuracy:
         if not pipelines:
             pipelines = [factory.create(setup, frame) for factory in load_factories(CONFIG)]
             tinter = Tinter.of_camera(pipelines[0].views.layout.camera)
-        seen, labels = (result_of(to_message(one.process(frame, number))) for one in pipelines)
+        seen, labels = (
+            result_from_message(to_message(one.process(frame, number))) for one in pipelines
+        )
         grades.add_detections(seen, truth)
         grades.add_labels(tinter.class_ids(labels), truth)
         true += [

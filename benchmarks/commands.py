@@ -14,8 +14,8 @@ from benchmarks.data import WEIGHTS, data_folder
 from benchmarks.running import timed
 from ringsight import Client, Unavailable, bundled
 from ringsight.wire import ringsight_pb2 as pb
-from ringsight.wire.label_map import pack_cells
 from ringsight.wire.publisher import Publisher
+from ringsight.wire.segmented import pack_cells
 
 
 def commands(data: Path, out: Path) -> dict[str, tuple]:

@@ -21,7 +21,7 @@ from ringsight.outputs.messages import to_message
 from ringsight.pipeline.pipeline import Pipeline, PipelineFactory
 from ringsight.views.table import FILL_LEVEL, UNSEEN
 from ringsight.wire import ringsight_pb2 as pb
-from ringsight.wire.label_map import NOT_SEEN, pack_cells, unpack_cells
+from ringsight.wire.segmented import NOT_SEEN, pack_cells, unpack_cells
 from ringsight_training.segmenter.checkpoint import load_checkpoint
 
 SIZE_PX = (2048, 512)

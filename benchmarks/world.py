@@ -13,7 +13,7 @@ from benchmarks.running import replay
 from benchmarks.tracks import add_byte_ids, idf1, paired
 from ringsight import bundled, load_lens
 from ringsight.geometry.mounts import Mount
-from ringsight.wire.lines import result_of
+from ringsight.wire.formatting import result_from_message
 from ringsight_simulation.clips import Clip
 from ringsight_simulation.flights import Patrol, levelled
 from ringsight_simulation.truth_file import TruthFile
@@ -109,7 +109,7 @@ def live(folder: Path, clip: Path) -> str:
     ):
         began_ns = flight.wait("a", "ok", count=50).at_ns
         flight.wait("a", "ok", count=200, timeout_s=90)
-    results = [result_of(one.message) for one in flight.of("a", "ok", began_ns)]
+    results = [result_from_message(one.message) for one in flight.of("a", "ok", began_ns)]
     frames = [(one.as_json(), truths[one.frame % len(truths)]) for one in results if one.pose]
     noses = [
         (one.pose.ned_from_body[:, 0], truths[one.frame % len(truths)].pose.ned_from_body[:, 0])

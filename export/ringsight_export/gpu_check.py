@@ -32,8 +32,8 @@ from ringsight.runtime.engine import Engine, address_of, allocate, load_cupy
 from ringsight.runtime.model import is_segmenter_checkpoint
 from ringsight.runtime.parity import reference_engine
 from ringsight.views.table import SamplingTable
-from ringsight.wire.label_map import NOT_SEEN
 from ringsight.wire.results import status_name
+from ringsight.wire.segmented import NOT_SEEN
 from ringsight_export.checkpoint import open_checkpoint
 
 _FRAMES = 20

@@ -40,8 +40,8 @@ from ringsight.runtime.parity import Precision
 from ringsight.views.camera_setup import CameraSetup
 from ringsight.views.planner import ViewChoice, ViewName
 from ringsight.views.tiles import Tile
-from ringsight.wire.access import Access
 from ringsight.wire.framing import DEFAULT_ENDPOINT
+from ringsight.wire.publisher import Access
 
 if TYPE_CHECKING:
     from ringsight.telemetry.link import TelemetryLink

@@ -25,8 +25,8 @@ from ringsight.pipeline.pipeline import load_factories
 from ringsight.recording.reader import RecordedFrames, Recording
 from ringsight.telemetry.pose import NO_POSES, PoseSource
 from ringsight.wire import ringsight_pb2 as pb
+from ringsight.wire.formatting import frame_json, frame_status
 from ringsight.wire.framing import INFO_TOPIC
-from ringsight.wire.lines import frame_json, frame_status
 from ringsight.wire.publisher import Publisher
 from ringsight.wire.results import ResultMessage
 

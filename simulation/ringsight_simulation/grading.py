@@ -6,8 +6,8 @@ import numpy as np
 
 from ringsight.arrays import Image, Ints
 from ringsight.geometry.outlines import rasterize
-from ringsight.wire.label_map import NOT_SEEN
 from ringsight.wire.results import Detection, Seen
+from ringsight.wire.segmented import NOT_SEEN
 from ringsight_simulation.classes import CLASSES, MOVERS
 from ringsight_simulation.truth import Sighting, Truth, longer_side_px
 

@@ -8,7 +8,7 @@ from ringsight.arrays import Floats, Image, Ints
 from ringsight.errors import ConfigError
 from ringsight.geometry.lens import Lens, normalized
 from ringsight.geometry.mounts import Mount
-from ringsight.wire.label_map import NOT_SEEN
+from ringsight.wire.segmented import NOT_SEEN
 from ringsight_simulation.casting import Bundles, cast
 from ringsight_simulation.classes import CLASSES, SKY
 from ringsight_simulation.flights import Pose

@@ -11,7 +11,7 @@ import pytest
 import zmq.auth
 
 from ringsight.wire import ringsight_pb2 as pb
-from ringsight.wire.keys import write_key_pair
+from ringsight.wire.sockets import write_key_pair
 from tests.support.color_model import BLUE, RED
 from tests.support.color_segmenter import write_color_segmenter
 from tests.support.flying import flying, wait_for

@@ -10,8 +10,8 @@ import zmq
 from ringsight import Unavailable
 from ringsight.wire import ringsight_pb2 as pb
 from ringsight.wire.framing import clock_id
-from ringsight.wire.keys import write_key_pair
-from ringsight.wire.label_map import LabelMap
+from ringsight.wire.segmented import LabelMap
+from ringsight.wire.sockets import write_key_pair
 from tests.support.flying import wait_for
 
 CELLS = np.random.default_rng(0).choice(np.uint8([0, 1, 2, 255]), (9, 36))

@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 
 from ringsight.errors import Unavailable
 from ringsight.wire import ringsight_pb2 as pb
-from ringsight.wire.label_map import NOT_SEEN, LabelMap, pack_cells, unpack_cells
+from ringsight.wire.segmented import NOT_SEEN, LabelMap, pack_cells, unpack_cells
 
 # Behind, left, ahead and right; above the horizon and below it, to 30 degrees.
 QUARTERS = np.array([[0, 1, 2, NOT_SEEN], [2, 2, 0, 1]], np.uint8)
@@ -112,5 +112,5 @@ def test_no_more_is_unpacked_than_the_message_claims():
 
 
 def test_a_subscriber_needs_no_opencv():
-    program = "import sys, ringsight.wire.label_map; sys.exit('cv2' in sys.modules)"
+    program = "import sys, ringsight.wire.segmented; sys.exit('cv2' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0

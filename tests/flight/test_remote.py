@@ -12,8 +12,7 @@ import zmq.auth
 from ringsight import Client, Unavailable
 from ringsight.errors import ConfigError
 from ringsight.wire import ringsight_pb2 as pb
-from ringsight.wire.access import Access
-from ringsight.wire.publisher import Publisher
+from ringsight.wire.publisher import Access, Publisher
 from tests.support.flying import flying
 from tests.support.processes import assert_refused, free_endpoint, ringsight
 

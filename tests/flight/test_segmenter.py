@@ -17,7 +17,7 @@ from ringsight.runtime.cpu_sampler import unfold_once
 from ringsight.stopwatch import Stopwatch
 from ringsight.views.camera import Camera
 from ringsight.views.planner import Planner
-from ringsight.wire.label_map import NOT_SEEN
+from ringsight.wire.segmented import NOT_SEEN
 from ringsight_export.export import ExportJob, export
 from tests.support import fake_cupy, fake_ort_cuda
 from tests.support.color_model import BLUE, RED

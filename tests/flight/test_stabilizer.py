@@ -17,7 +17,7 @@ from ringsight.views.camera import Camera, FieldOfView
 from ringsight.views.planner import Planner
 from ringsight.views.stabilizer import Stabilizer, stabilizing_rotation
 from ringsight.views.table import UNSEEN, build_table
-from ringsight.wire.lines import result_of
+from ringsight.wire.formatting import result_from_message
 from tests.support.color_model import BLUE, RED
 from tests.support.color_segmenter import write_color_segmenter
 from tests.support.scenes import bearing, degrees_between, fisheye, pipeline_for
@@ -89,7 +89,7 @@ def test_a_pole_stays_upright_and_nothing_is_lost_in_a_bank(
         pipeline = pipeline or pipeline_for(
             config, build_setup(camera, has_attitude=True), frame, held
         )
-        seen = result_of(to_message(pipeline.process(frame, step)))
+        seen = result_from_message(to_message(pipeline.process(frame, step)))
         found = {one.label: one for one in seen.detections}
         assert degrees_between(found["red"].bearing_ned, bearing(20, -38)) < 0.5
         assert degrees_between(found["red"].bearing, bearing(20, -38) @ held.ned_from_body) < 0.5
@@ -109,7 +109,9 @@ def test_a_levelled_label_map_answers_in_the_body_frame(tmp_path, lens_file):
         CameraConfig(lens=lens_file, mount="down", field_deg=(30, 100)), has_attitude=True
     )
     config = SegmenterConfig(model=write_color_segmenter(tmp_path / "s.onnx"))
-    ground = result_of(to_message(pipeline_for(config, setup, frame, held).process(frame)))
+    ground = result_from_message(
+        to_message(pipeline_for(config, setup, frame, held).process(frame))
+    )
     azimuth, elevation = np.degrees([np.arctan2(ball[1], ball[0]), -np.arcsin(ball[2])])
     assert ground.label_toward(ball) == ground.label_at(azimuth, elevation) == "red"
     assert ground.label_at(azimuth + 15, elevation) == "grey"

@@ -13,7 +13,7 @@ from ringsight.runtime.runners import open_runner
 from ringsight.stopwatch import Stopwatch
 from ringsight.views.planner import Planner
 from ringsight.wire import ringsight_pb2 as pb
-from ringsight.wire.label_map import LabelMap
+from ringsight.wire.segmented import LabelMap
 
 LABELS = ("grey", "red", "blue")
 _WEIGHTS = np.array([[0, 0, 0], [1, -1, 0], [0, -1, 1]], np.float32)[..., None, None]

@@ -10,7 +10,7 @@ from ringsight.views.camera_setup import CameraSetup
 from ringsight.views.label_grid import LabelGrid
 from ringsight.views.planner import Planner
 from ringsight.views.table import build_table
-from ringsight.wire.label_map import pack_cells, unpack_cells
+from ringsight.wire.segmented import pack_cells, unpack_cells
 from ringsight_training.dataset.projection import paper_lens
 from ringsight_training.segmenter.classes import ClassList
 from ringsight_training.segmenter.crops import random_crop

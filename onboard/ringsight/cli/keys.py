@@ -11,7 +11,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from ringsight.wire.keys import write_key_pair
+    from ringsight.wire.sockets import write_key_pair
 
     public, secret = write_key_pair(options.name)
     print(f"wrote {public} for its peers, and {secret}, which stays on this machine")

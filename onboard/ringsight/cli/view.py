@@ -19,9 +19,9 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     from ringsight.viewer.feed import Feed
     from ringsight.viewer.server import Viewer
-    from ringsight.wire.sockets import Link
+    from ringsight.wire.sockets import Connection
 
-    feed = Feed(Link(options.endpoint, options.server_key, options.secret_key))
+    feed = Feed(Connection(options.endpoint, options.server_key, options.secret_key))
     with Viewer(feed, options.port, options.max_age, is_open=options.open) as viewer:
         threading.Thread(target=viewer.serve_forever, daemon=True).start()
         _log.info("showing %s at http://127.0.0.1:%d", options.endpoint, viewer.server_port)

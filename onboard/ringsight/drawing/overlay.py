@@ -15,7 +15,7 @@ from ringsight.runtime.cpu_sampler import CpuSampler, MeshSampler, cpu_sampler_f
 from ringsight.views.camera import Camera
 from ringsight.views.layout import Layout, UnfoldedView, View
 from ringsight.views.views import Views
-from ringsight.wire.lines import frame_status, result_of
+from ringsight.wire.formatting import frame_status, result_from_message
 from ringsight.wire.results import ResultMessage, Seen
 from ringsight.wire.segmented import Segmented
 
@@ -37,7 +37,7 @@ class Overlay:
     ) -> Image:
         """Draws one frame's results, each of which comes with the layout that it was found in."""
         self._use(layouts)
-        found = [result_of(message) for message in results]
+        found = [result_from_message(message) for message in results]
         panels = zip(self._panels, found, layouts, strict=True)
         views = [
             _at_width(panel.draw(frame, result, layout.camera), frame.size_px[0])
@@ -49,7 +49,7 @@ class Overlay:
     def preview(self, frame: Frame, message: ResultMessage, layout: Layout, width_px: int) -> Image:
         """Draws the views alone or, if nothing is unfolded, the camera's image."""
         self._use([layout])
-        result = result_of(message)
+        result = result_from_message(message)
         if layout.is_raw:
             return _at_width(self._camera_image(frame, [result], result.status), width_px)
         return _at_width(self._panels[0].draw(frame, result, layout.camera), width_px)

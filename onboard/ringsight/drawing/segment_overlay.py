@@ -11,7 +11,7 @@ from ringsight.arrays import Floats, Image, Size
 from ringsight.geometry.lens import pixel_grid
 from ringsight.views.camera import Camera
 from ringsight.views.layout import Layout
-from ringsight.wire.label_map import NOT_SEEN, LabelMap
+from ringsight.wire.segmented import NOT_SEEN, LabelMap
 
 _OPACITY = 0.45
 _IDS = np.arange(256)

@@ -12,7 +12,7 @@ from ringsight.runtime.runners import Outputs
 from ringsight.views.layout import Layout
 from ringsight.views.planner import Planner, round_up_to_stride
 from ringsight.views.views import Views
-from ringsight.wire.label_map import DirectionGrid
+from ringsight.wire.segmented import DirectionGrid
 
 Role = Literal["detector", "segmenter"]
 _Self = TypeVar("_Self", bound="Network")

@@ -28,7 +28,7 @@ from ringsight.runtime.runners import Outputs
 from ringsight.views.layout import Layout
 from ringsight.views.planner import Planner, TrainingDomain
 from ringsight.views.views import SegmenterViews
-from ringsight.wire.label_map import MAX_CLASSES
+from ringsight.wire.segmented import MAX_CLASSES
 
 SEAM = "seam/"  # starts the name of each node that joins a panorama's edges
 _MIN_OPSET = 11

@@ -12,7 +12,7 @@ from ringsight.drawing.overlay import Overlay
 from ringsight.drawing.video_writer import VideoWriter
 from ringsight.outputs.messages import to_message
 from ringsight.pipeline.result import Result
-from ringsight.wire.lines import frame_json
+from ringsight.wire.formatting import frame_json
 
 STANDARD_OUTPUT = Path("-")
 

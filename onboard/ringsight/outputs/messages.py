@@ -13,8 +13,8 @@ from ringsight.pipeline.result import Result
 from ringsight.telemetry.pose import Pose
 from ringsight.views.layout import Layout
 from ringsight.wire import ringsight_pb2 as pb
-from ringsight.wire.label_map import pack_cells
 from ringsight.wire.results import ResultMessage
+from ringsight.wire.segmented import pack_cells
 from ringsight.world.ground import Footing, on_earth
 from ringsight.world.tracker import Tracked
 from ringsight.world.world import InWorld

@@ -24,7 +24,7 @@ from ringsight.wire import ringsight_pb2 as pb
 from ringsight.wire.framing import (
     SCHEMA_VERSION,
 )
-from ringsight.wire.sockets import Message, kind_of_topic
+from ringsight.wire.sockets import Message, message_type
 
 _log = logging.getLogger(__name__)
 
@@ -59,7 +59,7 @@ class Recording:
         """Yields each topic and message, in the order in which they were written."""
         for path in self.paths:
             for topic, payload in _records(path, warn):
-                kind = kind_of_topic(topic)
+                kind = message_type(topic)
                 try:
                     message = kind.FromString(payload) if kind else None
                 except DecodeError:

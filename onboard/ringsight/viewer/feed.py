@@ -2,14 +2,14 @@
 
 import time
 from contextlib import closing, suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from google.protobuf.json_format import MessageToDict
 
 from ringsight.errors import Unavailable
 from ringsight.wire import ringsight_pb2 as pb
-from ringsight.wire.clocks import Clocks
+from ringsight.wire.client import ClockSync, Received
 from ringsight.wire.framing import (
     DETECTIONS_PREFIX,
     HEALTH_TOPIC,
@@ -17,38 +17,29 @@ from ringsight.wire.framing import (
     SEGMENTS_PREFIX,
 )
 from ringsight.wire.results import Seen, status_name
-from ringsight.wire.sockets import Link, kind_of_topic, parse
+from ringsight.wire.sockets import Connection, parse_frame
 
 _BROWSER_GONE_S = 2.0
 _MOST_TOPICS = 1000
 
 
-class _Newest(NamedTuple):
-    message: Any
-    captured_ns: int | None  # on this machine's clock
-
-    @property
-    def stamp(self) -> dict[str, Any]:
-        header, captured_ns = self.message.header, self.captured_ns
-        return {
-            "status": status_name(header.status),
-            "age_s": None if captured_ns is None else (time.monotonic_ns() - captured_ns) / 1e9,
-            "replay": header.origin != pb.ORIGIN_LIVE,
-        }
+def _stamp(received: Received) -> dict[str, Any]:
+    status = status_name(received.message.header.status)
+    return {"status": status, "age_s": received.age_s, "replay": received.is_replay}
 
 
 class Feed:
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: Connection) -> None:
         self._link = link
         prefixes = (DETECTIONS_PREFIX, SEGMENTS_PREFIX, HEALTH_TOPIC)
         self._socket = link.subscribe(*(one.encode() for one in prefixes), newest_only=False)
-        self._newest: dict[str, _Newest] = {}
+        self._newest: dict[str, Received] = {}
         self._run_id = ""
         self._asked_s = -_BROWSER_GONE_S
 
     def listen(self) -> None:
         """For ever."""
-        clocks, previewing = Clocks(self._link), False
+        clocks, previewing = ClockSync(self._link), False
         with closing(self._link):
             while True:
                 # Previews cost the service time, so they are asked for only while a page is open.
@@ -60,15 +51,12 @@ class Feed:
                     with suppress(Unavailable):
                         self._keep(self._socket.recv(), clocks)
 
-    def _keep(self, frame: bytes, clocks: Clocks) -> None:
-        topic = frame.partition(b"\0")[0].decode(errors="replace")
-        if not (kind := kind_of_topic(topic)):
-            return
-        message = parse(frame, kind)
+    def _keep(self, frame: bytes, clocks: ClockSync) -> None:
+        topic, message = parse_frame(frame)
         if message.header.run_id != self._run_id:  # its cameras may be others
             self._run_id, self._newest = message.header.run_id, {}
         if topic in self._newest or len(self._newest) < _MOST_TOPICS:
-            self._newest[topic] = _Newest(message, clocks.local_ns(message.header))
+            self._newest[topic] = clocks.receive(message)
 
     def preview(self, camera: str) -> bytes | None:
         newest = self._newest.get(PREVIEW_PREFIX + camera)
@@ -81,11 +69,11 @@ class Feed:
         for topic, newest in sorted(self._newest.copy().items()):
             message, (kind, _, camera) = newest.message, topic.partition("/")
             if camera:
-                fields = newest.stamp | {"frame": message.frame} | _content(message)
+                fields = _stamp(newest) | {"frame": message.frame} | _content(message)
                 cameras.setdefault(camera, {"name": camera})[kind] = fields
             elif isinstance(message, pb.Health):
                 fields = MessageToDict(message, preserving_proto_field_name=True)
-                state[kind] = fields | newest.stamp
+                state[kind] = fields | _stamp(newest)
         return state | {"cameras": list(cameras.values())}
 
 

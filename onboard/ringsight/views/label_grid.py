@@ -12,7 +12,7 @@ from ringsight.geometry.mounts import azimuth_rad, elevation_rad
 from ringsight.views.camera import FULL_TURN, FieldOfView, azimuth_arc
 from ringsight.views.layout import Layout, RawView, UnfoldedView, View
 from ringsight.views.table import UNSEEN, SamplingTable
-from ringsight.wire.label_map import NOT_SEEN, DirectionGrid
+from ringsight.wire.segmented import NOT_SEEN, DirectionGrid
 
 _MAX_CELLS_PER_PIXEL = 3  # near a pole the grid spends many cells on few of the network's pixels
 _MAX_COLUMNS = 16384  # OpenCV's maps hold 16-bit numbers

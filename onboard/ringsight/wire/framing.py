@@ -1,4 +1,4 @@
-"""What both ends of the link must agree on."""
+"""The topics, schema version and clock id on which publishers and subscribers agree."""
 
 from functools import cache
 from pathlib import Path
@@ -15,18 +15,14 @@ CLOCK_PREFIX = "clock/"
 FRAMES_PREFIX = "frames/"
 
 
-def prefix_of(topic: str) -> bytes:
-    """The NUL keeps a subscriber to cam1 from also getting cam10."""
+def topic_prefix(topic: str) -> bytes:
+    """Returns what precedes a topic's payload. The NUL keeps cam1 from also matching cam10."""
     return topic.encode() + b"\0"
-
-
-def payload_of(frame: bytes) -> bytes:
-    return frame.partition(b"\0")[2]
 
 
 @cache
 def clock_id() -> str:
-    """Equal for all processes that share a monotonic clock, in containers too."""
+    """Names the monotonic clock: all processes that share it get one name, also in containers."""
     boot_id, offsets = Path("/proc/sys/kernel/random/boot_id"), Path("/proc/self/timens_offsets")
     name = boot_id.read_text().strip() if boot_id.exists() else gethostname()
     # A time namespace shares the boot, but shifts the clock.

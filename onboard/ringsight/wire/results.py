@@ -1,4 +1,4 @@
-"""Messages as a subscriber uses them."""
+"""Detection results as Python objects, for subscribers."""
 
 from __future__ import annotations
 
@@ -37,8 +37,8 @@ def time_source_name(source: int) -> str:
     return _TIME_SOURCE_NAMES.get(source, "unknown")
 
 
-class Mask:
-    """Closed rings; a point is inside when an odd number of them surround it."""
+class MaskOutline:
+    """A mask as closed rings. A point is inside when an odd number of them surround it."""
 
     __slots__ = ("_image_size_px", "_message")
 
@@ -47,7 +47,7 @@ class Mask:
 
     @property
     def rings_px(self) -> list[Floats]:
-        """Each (N, 2), in the camera's image."""
+        """The rings as (N, 2) pixels of the camera's image."""
         return self._rings(self._message.points_px, 2)
 
     @property
@@ -56,7 +56,7 @@ class Mask:
         return self._rings(self._message.bearings, 3)
 
     def to_image(self) -> Bools:
-        """(height, width) of the camera's image."""
+        """Rasterizes the mask to a boolean array of the camera image's (height, width)."""
         return rasterize(self.rings_px, self._image_size_px)
 
     def _rings(self, packed: bytes, width: int) -> list[Floats]:
@@ -74,7 +74,7 @@ class Ground(NamedTuple):
     longitude_deg: float | None
 
 
-class Pose(NamedTuple):
+class CapturePose(NamedTuple):
     """The aircraft at the moment of capture."""
 
     attitude: tuple[float, ...]  # w, x, y, z, from the body to north, east, down
@@ -100,7 +100,7 @@ class Detection:
     box_px: tuple[float, ...]  # left, top, right, bottom
     bearing: tuple[float, ...] | None  # forward, right, down; None without a lens
     solid_angle_sr: float | None
-    mask: Mask = field(repr=False)
+    mask: MaskOutline = field(repr=False)
     track_id: int | None
     time_to_contact_s: float | None
     time_to_contact_sigma_s: float | None
@@ -126,7 +126,7 @@ class Detection:
             box_px=tuple(one.box_px),
             bearing=tuple(one.bearing) or None,
             solid_angle_sr=one.solid_angle_sr if one.bearing else None,
-            mask=Mask(one.mask, image_size_px),
+            mask=MaskOutline(one.mask, image_size_px),
             track_id=track_id,
             time_to_contact_s=contact_s,
             time_to_contact_sigma_s=sigma_s,
@@ -141,7 +141,7 @@ class Detection:
 
     @property
     def azimuth_deg(self) -> float | None:
-        """Clockwise from the nose, from -180 to 180."""
+        """The angle clockwise from the nose, from -180 to 180."""
         return math.degrees(math.atan2(self.bearing[1], self.bearing[0])) if self.bearing else None
 
     @property
@@ -164,16 +164,16 @@ class Detection:
             fields["solid_angle_sr"] = float(f"{self.solid_angle_sr:.4g}")
             mask["ring_bearings"] = _rounded(self.mask.ring_bearings, 4)
         world = {name: getattr(self, name) for name in _WORLD_FIELDS}
-        return fields | _present(world) | {"mask": mask}
+        return fields | _json_fields(world) | {"mask": mask}
 
 
-def _present(fields: dict[str, Any]) -> dict[str, Any]:
-    return {name: _plain(value) for name, value in fields.items() if value is not None}
+def _json_fields(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: _json_value(value) for name, value in fields.items() if value is not None}
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, (Ground, Pose)):
-        return _present(value._asdict())
+def _json_value(value: Any) -> Any:
+    if isinstance(value, (Ground, CapturePose)):
+        return _json_fields(value._asdict())
     return [round(one, 8) for one in value] if isinstance(value, tuple) else round(value, 8)
 
 
@@ -182,7 +182,7 @@ def _rounded(rings: list[Floats], digits: int) -> list[Any]:
 
 
 @dataclass(frozen=True)
-class Stamp:
+class ResultHeader:
     """Which frame a result is for, and whether it may be used."""
 
     camera: str
@@ -194,15 +194,15 @@ class Stamp:
     sequence: int
     replay: bool
     media_ns: int
-    pose: Pose | None
+    pose: CapturePose | None
 
     @property
     def age_s(self) -> float:
         return (time.monotonic_ns() - self.captured_ns) / 1e9
 
     @staticmethod
-    def fields_of(message: ResultMessage, captured_ns: int | None) -> dict[str, Any]:
-        """`captured_ns` replaces another machine's time."""
+    def fields_from(message: ResultMessage, captured_ns: int | None) -> dict[str, Any]:
+        """Reads the constructor's arguments. `captured_ns` replaces another machine's time."""
         header, pose = message.header, message.pose
         place = _optional(pose, "height_m", "latitude_deg", "longitude_deg")
         return {
@@ -215,21 +215,21 @@ class Stamp:
             "sequence": header.sequence,
             "replay": header.origin != pb.ORIGIN_LIVE,
             "media_ns": message.media_ns,
-            "pose": Pose(tuple(pose.attitude), *place) if len(pose.attitude) == 4 else None,
+            "pose": CapturePose(tuple(pose.attitude), *place) if len(pose.attitude) == 4 else None,
         }
 
     def as_json(self) -> dict[str, Any]:
-        """A replay's time is the file's own, so that two runs give the same lines."""
+        """Returns the JSON fields. A replay has the file's own times, so that two runs agree."""
         return {
             "camera": self.camera,
             "frame": self.frame,
             "captured_ns": self.media_ns if self.replay else self.captured_ns,
             "status": self.status,
-        } | _present({"pose": self.pose})
+        } | _json_fields({"pose": self.pose})
 
 
 @dataclass(frozen=True)
-class Seen(Stamp):
+class Seen(ResultHeader):
     """The objects that one camera saw in one frame."""
 
     image_size_px: Size
@@ -240,7 +240,7 @@ class Seen(Stamp):
     def from_message(cls, message: pb.DetectionList, captured_ns: int | None = None) -> Seen:
         size_px = (message.image_width, message.image_height)
         return cls(
-            **cls.fields_of(message, captured_ns),
+            **cls.fields_from(message, captured_ns),
             image_size_px=size_px,
             truncated=message.truncated,
             detections=tuple(Detection.from_message(one, size_px) for one in message.detections),

@@ -6,14 +6,14 @@ from typing import TextIO
 from ringsight import bundled
 from ringsight.outputs.files import write_line
 from ringsight.wire import ringsight_pb2 as pb
-from ringsight.wire.framing import DETECTIONS_PREFIX, SEGMENTS_PREFIX, prefix_of
-from ringsight.wire.lines import frame_json, frame_status
-from ringsight.wire.sockets import Link, parse
+from ringsight.wire.formatting import frame_json, frame_status
+from ringsight.wire.framing import DETECTIONS_PREFIX, SEGMENTS_PREFIX, topic_prefix
+from ringsight.wire.sockets import Connection, parse_message
 
 Results = tuple[pb.DetectionList, pb.LabelMap]
 
 _DETECTIONS, _SEGMENTS = (
-    prefix_of(kind + bundled.CAMERA) for kind in (DETECTIONS_PREFIX, SEGMENTS_PREFIX)
+    topic_prefix(kind + bundled.CAMERA) for kind in (DETECTIONS_PREFIX, SEGMENTS_PREFIX)
 )
 _MAPS_KEPT = 16
 
@@ -21,7 +21,7 @@ _MAPS_KEPT = 16
 class Journal:
     """Pairs each frame's detections with its label map or, if that was skipped, the one before."""
 
-    def __init__(self, link: Link, clip_frames: int, lines: TextIO | None) -> None:
+    def __init__(self, link: Connection, clip_frames: int, lines: TextIO | None) -> None:
         self._socket = link.subscribe(_DETECTIONS, _SEGMENTS, newest_only=False)
         self._clip_frames, self._lines = clip_frames, lines
         self._waiting: deque[pb.DetectionList] = deque()
@@ -32,9 +32,9 @@ class Journal:
     def catch_up(self) -> None:
         while self._socket.poll(0):
             if (frame := self._socket.recv()).startswith(_DETECTIONS):
-                self._waiting.append(parse(frame, pb.DetectionList))
+                self._waiting.append(parse_message(frame, pb.DetectionList))
             else:
-                self._maps.append(parse(frame, pb.LabelMap))
+                self._maps.append(parse_message(frame, pb.LabelMap))
             while self._waiting and self._maps and self._waiting[0].frame <= self._maps[-1].frame:
                 self._note(self._waiting.popleft())
 

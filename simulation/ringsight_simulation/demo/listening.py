@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from ringsight import bundled
 from ringsight.errors import ServiceError, Unavailable
 from ringsight.wire.client import Client
-from ringsight.wire.describing import describe_result
+from ringsight.wire.formatting import describe_result
 from ringsight_simulation.demo.journal import Journal
 from ringsight_simulation.demo.service import RunningService
 

@@ -19,7 +19,7 @@ from ringsight.drawing.video_writer import check_video_name
 from ringsight.errors import OutputError, ServiceError
 from ringsight.files import check_outputs, written_whole
 from ringsight.outputs.files import STANDARD_OUTPUT
-from ringsight.wire.sockets import Link
+from ringsight.wire.sockets import Connection
 from ringsight_simulation.demo.journal import Journal
 from ringsight_simulation.demo.listening import Heard, listen
 from ringsight_simulation.demo.review import Review
@@ -57,7 +57,7 @@ class Demo:
                 lines = files.enter_context(
                     files.enter_context(written_whole(self.jsonl)).open("w")
                 )
-            with running_service() as service, closing(Link(service.endpoint)) as link:
+            with running_service() as service, closing(Connection(service.endpoint)) as link:
                 say(_OPENING.format(program=_program(), endpoint=service.endpoint))
                 journal = Journal(link, len(truths), lines)
                 heard = listen(service, journal, self.seconds, say)

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from ringsight.arrays import Image
-from ringsight.wire.label_map import MAX_CLASSES, NOT_SEEN
+from ringsight.wire.segmented import MAX_CLASSES, NOT_SEEN
 from ringsight_training.errors import DataError
 from ringsight_training.segmenter.masks import Mask, Shade
 from ringsight_training.thin import WIRE_NAMES

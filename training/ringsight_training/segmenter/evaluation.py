@@ -23,7 +23,7 @@ from ringsight.runtime.runners import open_runner
 from ringsight.stopwatch import Stopwatch
 from ringsight.views.camera import Camera
 from ringsight.views.planner import Planner
-from ringsight.wire.label_map import LabelMap
+from ringsight.wire.segmented import LabelMap
 from ringsight_training.errors import DataError
 from ringsight_training.segmenter.class_files import read_class_file
 from ringsight_training.segmenter.classes import IGNORED, ClassList, Entry

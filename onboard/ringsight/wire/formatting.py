@@ -1,14 +1,37 @@
-"""Messages in words, for a terminal."""
+"""Formats messages as JSON objects, and as text for a terminal."""
+
+from collections.abc import Sequence
+from typing import Any
 
 from ringsight.wire import ringsight_pb2 as pb
-from ringsight.wire.results import Seen, status_name
+from ringsight.wire.results import ResultMessage, Seen, status_name
 from ringsight.wire.segmented import Segmented
 
-_MOST_LISTED = 5
+_MAX_LISTED = 5
+
+
+def result_from_message(message: ResultMessage, captured_ns: int | None = None) -> Seen | Segmented:
+    if isinstance(message, pb.DetectionList):
+        return Seen.from_message(message, captured_ns)
+    return Segmented.from_message(message, captured_ns)
+
+
+def frame_status(results: Sequence[ResultMessage]) -> str:
+    """Returns "ok" if all of a frame's results are, and otherwise the first other status."""
+    statuses = (message.header.status for message in results)
+    return status_name(next((one for one in statuses if one != pb.STATUS_OK), pb.STATUS_OK))
+
+
+def frame_json(results: Sequence[ResultMessage]) -> dict[str, Any]:
+    """Merges one frame's results, from all networks, into one JSON object."""
+    fields: dict[str, Any] = {}
+    for message in results:
+        fields |= result_from_message(message).as_json()
+    return fields | {"status": frame_status(results)}
 
 
 def printable(line: str) -> str:
-    """Names come from files and the network: control characters must not reach the terminal."""
+    """Replaces control characters, since names come from files and from the network."""
     return "".join(c if c.isprintable() else "?" for c in line)
 
 
@@ -16,14 +39,15 @@ def describe_result(result: Seen | Segmented) -> list[str]:
     if result.status != "ok":
         return [result.status.upper()]
     if isinstance(result, Segmented):
-        largest = sorted(result.class_shares.items(), key=lambda entry: -entry[1])[:_MOST_LISTED]
+        largest = sorted(result.class_shares.items(), key=lambda entry: -entry[1])[:_MAX_LISTED]
         return ["labels", *(f"| {label} {share:.0%}" for label, share in largest if share)]
     parts = [f"{len(result.detections)} seen"]
-    for one in result.detections[:_MOST_LISTED]:
+    for one in result.detections[:_MAX_LISTED]:
         where = "at {:.0f},{:.0f}".format(*one.center_px)
         if one.bearing:
             where = f"az {one.azimuth_deg:+.0f} el {one.elevation_deg:+.0f}"
-        where += f" {one.ground.range_m:.0f} m" if one.ground else ""
+        if one.ground:
+            where += f" {one.ground.range_m:.0f} m"
         name = f"{one.label} #{one.track_id}" if one.track_id else one.label
         parts.append(f"| {name} {one.score:.2f} {where}")
     return parts

@@ -16,8 +16,7 @@ from ringsight.geometry.lens import normalized
 from ringsight.geometry.rotations import quaternion_from_euler
 from ringsight.outputs.messages import to_message
 from ringsight.telemetry.pose import Pose
-from ringsight.world.sightings import Sightings
-from ringsight.world.tracker import Tracker
+from ringsight.world.tracker import Measurements, Tracker
 from tests.support.color_model import write_color_model
 from tests.support.scenes import KALIBR, pipeline_for
 
@@ -64,16 +63,16 @@ def cost(folder: Path) -> None:
 
 def churn() -> None:
     tracker, random = Tracker(itertools.count(1)), np.random.default_rng(0)
-    nothing = Sightings(np.empty((0, 3)), np.empty(0), np.empty(0, int), np.empty(0, bool))
+    nothing = Measurements(np.empty((0, 3)), np.empty(0), np.empty(0, int), np.empty(0, bool))
     directions = normalized(random.normal(size=(20, 3)))
     for half in range(2):
         began_s = time.process_time()
         for step in range(half * CHURN_FRAMES // 2, (half + 1) * CHURN_FRAMES // 2):
             directions[step % 20] = normalized(random.normal(size=3))
-            seen = Sightings(
+            seen = Measurements(
                 directions.copy(), np.full(20, 0.02), np.zeros(20, int), np.zeros(20, bool)
             )
-            tracker.update(step / 25, 0.04, seen, np.arange(20), nothing, steady=True)
+            tracker.update(step / 25, 0.04, seen, np.arange(20), nothing, stabilized=True)
         each_ms = 2000 * (time.process_time() - began_s) / CHURN_FRAMES
         print(f"after {step + 1} frames of churn: {len(tracker)} tracks, {each_ms:.3f} ms a frame")
 

@@ -7,16 +7,15 @@ import numpy as np
 import pytest
 
 from ringsight.geometry.lens import normalized
-from ringsight.world.ground import find_footing, on_earth
-from ringsight.world.sightings import Sightings
-from ringsight.world.tracker import Tracker
+from ringsight.world.ground import geodetic_from_ned, locate_on_ground
+from ringsight.world.tracker import Measurements, Tracker
 from tests.support.scenes import bearing
 
 
-def sightings(*objects):
+def measurements(*objects):
     """Each is a direction, a radius in degrees and a class."""
     directions, radii, classes = zip(*objects, strict=True) if objects else ([], [], [])
-    return Sightings(
+    return Measurements(
         np.reshape(directions, (-1, 3)),
         np.radians(radii),
         np.array(classes, int),
@@ -24,9 +23,14 @@ def sightings(*objects):
     )
 
 
-def follow(tracker, time_s, seen, faint=()):
+def follow(tracker, time_s, seen, low_score=()):
     return tracker.update(
-        time_s, 0.05, sightings(*seen), np.arange(len(seen)), sightings(*faint), steady=True
+        time_s,
+        0.05,
+        measurements(*seen),
+        np.arange(len(seen)),
+        measurements(*low_score),
+        stabilized=True,
     )
 
 
@@ -62,16 +66,35 @@ def test_ids_last_through_crossings_gaps_and_uneven_frames(tracker):
     assert sorted(tuple(set(one)) for one in ids.values()) == [(1,), (2,), (3,)]
 
 
-def test_faint_candidates_keep_a_track_but_start_none(tracker):
+def test_a_row_of_objects_that_all_step_towards_their_neighbours_keep_their_ids(tracker):
+    """Each is now nearer its neighbour's track, so the cheapest pairs first would shift all ids."""
+    for step in range(12):
+        shift_deg = 1.8 if step >= 10 else 0
+        seen = [(bearing(3 * index + shift_deg, 0), 1, 0) for index in range(4)]
+        assert follow(tracker, step / 20, seen).ids.tolist() == [1, 2, 3, 4]
+
+
+def test_a_track_takes_only_one_measurement_of_a_group(tracker):
+    for step in range(3):
+        seen = measurements((bearing(0, 0), 2, 0), (bearing(0, 0), 2, 0))
+        tracks = tracker.update(
+            step / 20, 0.05, seen, np.zeros(2, int), measurements(), stabilized=True
+        )
+    assert (tracks.ids.tolist(), tracks.frames.tolist()) == ([1], [3])
+
+
+def test_low_score_candidates_keep_a_track_but_start_none(tracker):
     for step in range(60):
         one = (bearing(step + 0.02 * step**2, 0), 2, 0)
-        is_faint = 5 < step < 59
-        tracked = follow(tracker, step / 20, [one] * (not is_faint), [one, (bearing(-90, 0), 2, 0)])
+        is_low = 5 < step < 59
+        tracked = follow(
+            tracker, step / 20, [] if is_low else [one], [one, (bearing(-90, 0), 2, 0)]
+        )
     assert (tracked.ids.tolist(), len(tracker)) == ([1], 1)
     assert follow(tracker, 10, [one]).ids.tolist() == [2]
 
 
-def test_an_approach_that_turns_faint_does_not_swallow_the_sky(tracker):
+def test_an_approach_whose_score_drops_does_not_swallow_the_sky(tracker):
     for step in range(80):
         one = (bearing(0, 0), 6 / max(3 - step / 20, 2), 0)
         follow(tracker, step / 20, [one] * (step < 20), [one])
@@ -102,7 +125,7 @@ def test_time_to_contact_and_its_uncertainty(tracker):
         radii[2] *= 0.5 if step < 50 else 1  # it comes out from behind something
         seen = [(bearing(90 * index, 0), radius, 0) for index, radius in enumerate(radii)]
         tracked = follow(tracker, step / 20, seen)
-        growths, sigmas = tracked.growths_per_s, tracked.growth_sigmas
+        growths, sigmas = tracked.growth_rates_per_s, tracked.growth_sigmas
         assert (growths[1:] < 3 * sigmas[1:]).all()
         if left_s < 3.5:
             assert growths[0] > 3 * sigmas[0]
@@ -139,9 +162,11 @@ def test_feet_are_found_within_their_stated_uncertainty():
         height_m, dip, around, heading = random.uniform((12, 0.35, 0, 0), (40, 1.57, 7, 7))
         foot = height_m / np.tan(dip) * np.array([np.cos(around), np.sin(around)])
         outline, center = box_outline(*foot, height_m, size_m, heading)
-        footing = find_footing(center[None], outline, np.array([0]), np.array([False]), height_m, 0)
-        error_m = np.linalg.norm(footing.offsets_ned_m[0] - (*foot, height_m))
-        assert error_m < min(0.05 * height_m / np.sin(dip), 2 * footing.sigmas_m[0])
+        positions = locate_on_ground(
+            center[None], outline, np.array([0]), np.array([False]), height_m, 0
+        )
+        error_m = np.linalg.norm(positions.offsets_ned_m[0] - (*foot, height_m))
+        assert error_m < min(0.05 * height_m / np.sin(dip), 2 * positions.sigmas_m[0])
 
 
 @pytest.mark.parametrize(
@@ -150,10 +175,12 @@ def test_feet_are_found_within_their_stated_uncertainty():
 def test_no_position_near_the_horizon_or_on_the_ground(elevation_deg, height_m):
     outline = np.array([bearing(np.cos(a), elevation_deg + np.sin(a)) for a in range(6)])
     center = bearing(0, elevation_deg)[None]
-    footing = find_footing(center, outline, np.array([0]), np.array([False]), height_m, 1)
-    assert footing is None or not len(footing.rows)
+    positions = locate_on_ground(center, outline, np.array([0]), np.array([False]), height_m, 1)
+    assert positions is None or not len(positions.rows)
 
 
 def test_metres_become_degrees_as_in_the_tables():
-    (place,) = on_earth((45, 179.9995), np.array([[111.132, 78.847, 0]]))  # a thousandth of each
+    (place,) = geodetic_from_ned(
+        (45, 179.9995), np.array([[111.132, 78.847, 0]])
+    )  # a thousandth of each
     assert place == pytest.approx([45.001, -179.9995], abs=2e-8)

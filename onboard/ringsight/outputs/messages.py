@@ -15,9 +15,9 @@ from ringsight.views.layout import Layout
 from ringsight.wire import ringsight_pb2 as pb
 from ringsight.wire.results import ResultMessage
 from ringsight.wire.segmented import pack_cells
-from ringsight.world.ground import Footing, on_earth
-from ringsight.world.tracker import Tracked
-from ringsight.world.world import InWorld
+from ringsight.world.ground import GroundPositions, geodetic_from_ned
+from ringsight.world.tracker import Tracks
+from ringsight.world.world import WorldEstimates
 
 _MIN_FRAMES_FOR_RATES = 3
 _MIN_GROWTH_SIGMAS = 3.0
@@ -116,19 +116,17 @@ def _add_detections(message: pb.DetectionList, found: Detections, labels: tuple[
             one.mask.bearings = rays[points[i] : points[i + 1]].tobytes()
 
 
-def _add_world(detections: list[pb.Detection], placed: InWorld, pose: Pose | None) -> None:
+def _add_world(detections: list[pb.Detection], placed: WorldEstimates, pose: Pose | None) -> None:
     if placed.bearings_ned is not None:
         for one, bearing in zip(detections, placed.bearings_ned.tolist(), strict=True):
             one.bearing_ned.extend(bearing)
-    if placed.tracked:
-        _add_tracks(
-            [detections[row] for row in placed.tracked.rows.tolist()], placed, placed.tracked
-        )
-    if placed.footing and pose:
-        _add_ground(detections, placed.footing, pose)
+    if placed.tracks:
+        _add_tracks([detections[row] for row in placed.tracks.rows.tolist()], placed, placed.tracks)
+    if placed.ground and pose:
+        _add_ground(detections, placed.ground, pose)
 
 
-def _add_tracks(detections: list[pb.Detection], placed: InWorld, tracked: Tracked) -> None:
+def _add_tracks(detections: list[pb.Detection], placed: WorldEstimates, tracked: Tracks) -> None:
     for one, track_id in zip(detections, tracked.ids.tolist(), strict=True):
         one.track_id = track_id
     known = tracked.frames >= _MIN_FRAMES_FOR_RATES
@@ -136,23 +134,23 @@ def _add_tracks(detections: list[pb.Detection], placed: InWorld, tracked: Tracke
         rates = placed.rates_rad_s[known].tolist()
         for row, rate in zip(np.flatnonzero(known).tolist(), rates, strict=True):
             detections[row].bearing_rate.extend(rate)
-    growths, sigmas = tracked.growths_per_s, tracked.growth_sigmas
+    growths, sigmas = tracked.growth_rates_per_s, tracked.growth_sigmas
     grows = known & (growths > np.maximum(_MIN_GROWTH_SIGMAS * sigmas, 1 / _MAX_TIME_TO_CONTACT_S))
     for row in np.flatnonzero(grows).tolist():
         detections[row].time_to_contact_s = 1 / growths[row]
         detections[row].time_to_contact_sigma_s = sigmas[row] / growths[row] ** 2
 
 
-def _add_ground(detections: list[pb.Detection], footing: Footing, pose: Pose) -> None:
-    offsets = footing.offsets_ned_m
-    columns = (footing.rows, offsets, np.linalg.norm(offsets, axis=1), footing.sigmas_m)
+def _add_ground(detections: list[pb.Detection], positions: GroundPositions, pose: Pose) -> None:
+    offsets = positions.offsets_ned_m
+    columns = (positions.rows, offsets, np.linalg.norm(offsets, axis=1), positions.sigmas_m)
     for row, offset, range_m, sigma_m in zip(*(one.tolist() for one in columns), strict=True):
         ground = detections[row].ground
         ground.offset_ned_m.extend(offset)
         ground.range_m, ground.sigma_m = range_m, sigma_m
     if pose.latitude_longitude_deg:
-        places = on_earth(pose.latitude_longitude_deg, offsets).tolist()
-        for row, place in zip(footing.rows.tolist(), places, strict=True):
+        places = geodetic_from_ned(pose.latitude_longitude_deg, offsets).tolist()
+        for row, place in zip(positions.rows.tolist(), places, strict=True):
             ground = detections[row].ground
             ground.latitude_deg, ground.longitude_deg = place
 

@@ -9,7 +9,7 @@ from ringsight.telemetry.pose import Pose
 from ringsight.views.layout import Layout
 from ringsight.wire import ringsight_pb2 as pb
 from ringsight.wire.results import ResultMessage
-from ringsight.world.world import InWorld
+from ringsight.world.world import WorldEstimates
 
 
 @dataclass(kw_only=True, eq=False)
@@ -26,7 +26,7 @@ class Result:
     layout: Layout | None = None  # the views, as they were aimed for the frame
     pose: Pose | None = None
     found: Detections | DenseMap | None = None  # None unless the status is ok
-    in_world: InWorld | None = None  # the tracks and places of detections
+    in_world: WorldEstimates | None = None  # the tracks and places of detections
     message: ResultMessage | None = None  # kept by `to_message`, so that it is built once
 
     @property

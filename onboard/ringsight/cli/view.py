@@ -17,15 +17,14 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from ringsight.viewer.feed import Feed
-    from ringsight.viewer.server import Viewer
+    from ringsight.viewer.server import MessageCache, ViewerServer
     from ringsight.wire.sockets import Connection
 
-    feed = Feed(Connection(options.endpoint, options.server_key, options.secret_key))
-    with Viewer(feed, options.port, options.max_age, is_open=options.open) as viewer:
+    cache = MessageCache(Connection(options.endpoint, options.server_key, options.secret_key))
+    with ViewerServer(cache, options.port, options.max_age, is_open=options.open) as viewer:
         threading.Thread(target=viewer.serve_forever, daemon=True).start()
         _log.info("showing %s at http://127.0.0.1:%d", options.endpoint, viewer.server_port)
         options.release_notes()
         with suppress(KeyboardInterrupt):
-            feed.listen()
+            cache.listen()
         viewer.shutdown()

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ringsight.capture.footage import Footage, open_footage
-from ringsight.files import check_outputs, written_whole
+from ringsight.files import atomic_write, check_outputs
 from ringsight.geometry.lens import Lens
 from ringsight.geometry.lens_models import Ring
 from ringsight.lensfiles.native import format_summary, summarize_lens, write_native
@@ -112,7 +112,7 @@ def _first_section(job: Job, lens: Lens, lines: list[str], advice: list[str]) ->
 
 def _written(job: Job, lens: Lens, page: Page, found: Outcome) -> Outcome:
     """The lens goes last, so that a failure leaves the old one in place."""
-    with written_whole(job.report) as draft:
+    with atomic_write(job.report) as draft:
         draft.write_bytes(page.encoded())
     write_native(job.lens_file, lens, "\n".join(found.lines))
     summary = summarize_lens(lens)

@@ -13,7 +13,7 @@ from ringsight.arrays import Image, Size
 from ringsight.capture.footage import open_footage
 from ringsight.capture.frame import Frame
 from ringsight.errors import ConfigError, ModelError, OutputError
-from ringsight.files import check_outputs, written_whole
+from ringsight.files import atomic_write, check_outputs
 from ringsight.networks.families import network_for
 from ringsight.networks.network import Network
 from ringsight.runtime.backends import build_tensorrt
@@ -67,7 +67,7 @@ def export(job: ExportJob) -> list[str]:
             contents[job.engine_output] = chain.engine_file()
     with ExitStack() as stack:
         for path, content in contents.items():
-            stack.enter_context(written_whole(path)).write_bytes(content)
+            stack.enter_context(atomic_write(path)).write_bytes(content)
     return [*chain.report, *(f"wrote {path}" for path in contents)]
 
 

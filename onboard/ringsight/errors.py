@@ -1,4 +1,4 @@
-"""Faults that a user can mend. Each message is one line: the cause, then the remedy."""
+"""Errors that a user can fix. Each message is one line: the cause, then the remedy."""
 
 
 class RingsightError(Exception):
@@ -48,5 +48,5 @@ class Unavailable(RingsightError):
 
 
 def first_line(error: BaseException) -> str:
-    """Another library's complaint, short enough to quote."""
+    """Shortens another library's error message to one line that can be quoted."""
     return (str(error).strip() or type(error).__name__).splitlines()[0][:300]

@@ -1,4 +1,4 @@
-"""Reading users' files with clear errors, and writing files whole or not at all."""
+"""Reads users' files with clear errors, and writes files atomically."""
 
 import hashlib
 import os
@@ -64,17 +64,17 @@ def check_new_folder(path: Path) -> None:
 
 
 @contextmanager
-def written_whole(path: Path) -> Iterator[Path]:
-    """Gives a path to write to, which becomes `path` only if the block succeeds."""
+def atomic_write(path: Path) -> Iterator[Path]:
+    """Yields a temporary path to write to, which replaces `path` only if the block succeeds."""
     if path.exists() and not path.is_file():  # a pipe or a device must not be replaced
         yield path
         return
     path = path.resolve()
-    draft = path.with_name(f".draft-{secrets.token_hex(4)}{path.suffix}")
+    temporary = path.with_name(f".draft-{secrets.token_hex(4)}{path.suffix}")
     try:
-        yield draft
-        with draft.open("rb") as written:
+        yield temporary
+        with temporary.open("rb") as written:
             os.fsync(written.fileno())  # aircraft lose power without warning
-        draft.replace(path)
+        temporary.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)

@@ -15,7 +15,7 @@ from ringsight.capture.footage import Footage, open_footage
 from ringsight.config import Config, build_setup, lens_hash
 from ringsight.drawing.video_writer import check_video_name
 from ringsight.errors import ConfigError
-from ringsight.files import check_outputs, written_whole
+from ringsight.files import atomic_write, check_outputs
 from ringsight.outputs.files import STANDARD_OUTPUT, JsonLinesSink, VideoSink, write_line
 from ringsight.outputs.messages import info_message, to_message
 from ringsight.outputs.preview import PreviewSink
@@ -180,7 +180,7 @@ def _open_files(job: ReplayJob, stack: ExitStack) -> tuple[TextIO | None, Path |
 
     Both are drafts that are closed before either takes its name, so a full disk leaves neither.
     """
-    drafts = {path: stack.enter_context(written_whole(path)) for path in job.output_files}
+    drafts = {path: stack.enter_context(atomic_write(path)) for path in job.output_files}
     lines = sys.stdout if job.jsonl else None
     if job.jsonl in drafts:
         lines = stack.enter_context(drafts[job.jsonl].open("w"))

@@ -11,7 +11,7 @@ import numpy as np
 from pymavlink.dialects.v20 import common as mavlink
 from pymavlink.quaternion import QuaternionBase
 
-from ringsight.files import written_whole
+from ringsight.files import atomic_write
 from ringsight_simulation.flights import Flight, rates_of
 
 _EQUATOR_M, _ECCENTRICITY_SQUARED = 6_378_137.0, 6.69437999014e-3  # WGS 84
@@ -87,6 +87,6 @@ class Autopilot:
 
 def write_tlog(path: Path, messages: Iterable[tuple[float, bytes]]) -> None:
     """As a ground station logs them: each after its time, in microseconds since 1970."""
-    with written_whole(path) as draft, draft.open("wb") as log:
+    with atomic_write(path) as draft, draft.open("wb") as log:
         for time_s, packet in messages:
             log.write(struct.pack(">Q", _START_UNIX_US + round(time_s * 1e6)) + packet)

@@ -31,7 +31,7 @@ def run(options: argparse.Namespace) -> None:
             options.config = bundled.CONFIG
             config = configured(options)
     report = bench(config, options.seconds)
-    options.release_notes()
+    options.flush_log()
     print(json.dumps(report) if options.json else _as_text(report))
 
 

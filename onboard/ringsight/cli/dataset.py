@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
     Maker = Callable[[Item, Counter[str]], Iterable[Picture]]
 
-_NOT_SETTINGS = ("sources", "output", "device", "run", "release_notes", "prepare", "parallel")
+_NOT_SETTINGS = ("sources", "output", "device", "run", "flush_log", "prepare", "parallel")
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -164,7 +164,7 @@ def run(options: argparse.Namespace) -> None:
         about, make = options.prepare(options, data)
         settings = {key: value for key, value in vars(options).items() if key not in _NOT_SETTINGS}
         writer = Writer(options.output, about, repr((digest, about, sorted(settings.items()))))
-        options.release_notes()
+        options.flush_log()
         if writer.is_finished:
             print(f"{options.output} is finished already")
             return

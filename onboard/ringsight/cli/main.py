@@ -38,8 +38,8 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"ringsight: error: {message}; see {self.prog} --help\n")
 
 
-class _StandardError(logging.Handler):
-    """Holds notes back until the work starts, so that a refusal is the only line."""
+class _DeferredLog(logging.Handler):
+    """Holds log lines back until the work starts, so that a refusal is the only line."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -49,17 +49,17 @@ class _StandardError(logging.Handler):
         kind = "warning: " if record.levelno >= logging.WARNING else ""
         line = f"ringsight: {kind}{record.getMessage()}"
         if self._held is None or getattr(record, "before_wait", False):
-            _tell(line)
+            _write_stderr(line)
         else:
             self._held.append(line)
 
-    def release_notes(self) -> None:
+    def flush_log(self) -> None:
         held, self._held = self._held, None
         for line in held or ():
-            _tell(line)
+            _write_stderr(line)
 
 
-def _tell(line: str) -> None:
+def _write_stderr(line: str) -> None:
     with suppress(OSError):  # a log on a full disk must not end a flight
         sys.stderr.write(f"{line}\n")
 
@@ -74,12 +74,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         command.set_defaults(run=module.run)
     options = parser.parse_args(arguments)
 
-    notes = _StandardError()
-    options.release_notes = notes.release_notes
+    log = _DeferredLog()
+    options.flush_log = log.flush_log
     logger = logging.getLogger("ringsight")
-    logger.handlers, logger.propagate = [notes], False
+    logger.handlers, logger.propagate = [log], False
     logger.setLevel(logging.INFO)
-    for stop in (signal.SIGTERM, signal.SIGHUP):  # so that drafts are removed
+    for stop in (signal.SIGTERM, signal.SIGHUP):  # so that temporary files are removed
         if signal.getsignal(stop) is signal.SIG_DFL:
             signal.signal(stop, signal.default_int_handler)
     if not getattr(options, "leaves_threads", False):
@@ -89,7 +89,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         status = _run(options)
     except Exception:
-        notes.release_notes()
+        log.flush_log()
         traceback.print_exc()
     finally:
         with suppress(OSError):
@@ -109,7 +109,7 @@ def _run(options: argparse.Namespace) -> int:
         return _fail(str(error))
     except OSError as error:
         return _fail(f"{error}; check the path, its permissions and the free disk space")
-    options.release_notes()
+    options.flush_log()
     return 0
 
 

@@ -1,4 +1,4 @@
-"""Options that several commands share. They are named as the configuration's keys."""
+"""Options that several commands share. They are named like the config's keys."""
 
 import argparse
 from collections.abc import Callable
@@ -6,16 +6,17 @@ from pathlib import Path
 from typing import TypeVar
 
 from ringsight.errors import ConfigError
+from ringsight.wire.framing import DEFAULT_ENDPOINT
 
 _Number = TypeVar("_Number", int, float)
 
 
-def between(least: _Number, most: _Number) -> Callable[[str], _Number]:
-    """An option's type: whole numbers, if its limits are."""
+def between(minimum: _Number, maximum: _Number) -> Callable[[str], _Number]:
+    """Makes an option type for numbers in a range. It takes only integers if its limits are."""
 
     def number(text: str) -> _Number:
-        if not least <= (value := type(least)(text)) <= most:
-            raise argparse.ArgumentTypeError(f"give a number from {least:g} to {most:g}")
+        if not minimum <= (value := type(minimum)(text)) <= maximum:
+            raise argparse.ArgumentTypeError(f"give a number from {minimum:g} to {maximum:g}")
         return value
 
     return number
@@ -34,10 +35,10 @@ def add_config_choice(parser: argparse.ArgumentParser) -> None:
     add("--camera", metavar="NAME", help="the camera's name, or which of several")
 
 
-def chosen_camera(asked: str | None, names: list[str], holder: Path) -> str:
+def chosen_camera(asked: str | None, names: list[str], path: Path) -> str:
     if asked in names or (len(names) == 1 and not asked):
         return asked or names[0]
-    raise ConfigError(f"{holder} has {', '.join(names)}; choose one with --camera")
+    raise ConfigError(f"{path} has {', '.join(names)}; choose one with --camera")
 
 
 def add_camera_options(parser: argparse.ArgumentParser) -> None:
@@ -72,3 +73,11 @@ def add_runtime_options(parser: argparse._ActionsContainer) -> None:
 
 def add_input_size(parser: argparse._ActionsContainer) -> None:
     parser.add_argument("--input-size", metavar="WxH", help="the network's input")
+
+
+def add_subscriber_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("endpoint", nargs="?", default=DEFAULT_ENDPOINT, metavar="ENDPOINT", help="(%(default)s)")
+    add("--max-age", type=seconds, default=0.5, metavar="S", help="older is STALE (%(default)s)")
+    add("--server-key", type=Path, metavar="F", help="for CURVE: the service's .key")
+    add("--secret-key", type=Path, metavar="F", help="for CURVE: this machine's .key_secret")

@@ -102,7 +102,7 @@ def run(options: argparse.Namespace) -> None:
     task = progress.add_task("replay", total=None)
 
     def show(done: int, total: int | None) -> None:
-        options.release_notes()
+        options.flush_log()
         progress.update(task, completed=done, total=total)
 
     with progress:

@@ -15,4 +15,4 @@ def run(options: argparse.Namespace) -> None:
         from ringsight.config import load_config
         from ringsight.service.supervisor import serve
 
-        serve(load_config(options.config), options.release_notes)
+        serve(load_config(options.config), options.flush_log)

@@ -75,7 +75,7 @@ def _train_segmenter(options: argparse.Namespace) -> None:
         if not hardware.leads:
             logging.getLogger("ringsight").setLevel(logging.ERROR)
         training = Run(Lesson(source, recipe), recipe, files, hardware, options.resume)
-        options.release_notes()
+        options.flush_log()
         for epoch in training.epochs():
             if hardware.leads:
                 minutes = (recipe.epochs - epoch.epoch) * epoch.seconds / 60

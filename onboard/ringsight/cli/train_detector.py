@@ -98,7 +98,7 @@ def run(options: argparse.Namespace) -> None:
     with TemporaryDirectory(prefix="ringsight-") as scratch:
         start = source and load_checkpoint(source, Path(scratch))
         training = Run(data, recipe, files, Path(scratch), start, options.resume)
-        options.release_notes()
+        options.flush_log()
         before = None
         if start:
             before = training.score(start.model)

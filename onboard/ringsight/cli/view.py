@@ -5,7 +5,7 @@ import logging
 import threading
 from contextlib import suppress
 
-from ringsight.cli.subscribing import add_subscriber_options
+from ringsight.cli.options import add_subscriber_options
 
 _log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ def run(options: argparse.Namespace) -> None:
     with ViewerServer(cache, options.port, options.max_age, is_open=options.open) as viewer:
         threading.Thread(target=viewer.serve_forever, daemon=True).start()
         _log.info("showing %s at http://127.0.0.1:%d", options.endpoint, viewer.server_port)
-        options.release_notes()
+        options.flush_log()
         with suppress(KeyboardInterrupt):
             cache.listen()
         viewer.shutdown()

@@ -6,7 +6,7 @@ import sys
 from contextlib import closing, suppress
 from typing import TYPE_CHECKING
 
-from ringsight.cli.subscribing import add_subscriber_options
+from ringsight.cli.options import add_subscriber_options
 from ringsight.errors import Unavailable
 from ringsight.wire.framing import DETECTIONS_PREFIX, HEALTH_TOPIC, SEGMENTS_PREFIX, topic_prefix
 

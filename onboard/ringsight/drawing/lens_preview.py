@@ -8,7 +8,7 @@ import numpy as np
 from ringsight.arrays import Image
 from ringsight.capture.frame import Frame
 from ringsight.errors import OutputError
-from ringsight.files import written_whole
+from ringsight.files import atomic_write
 from ringsight.geometry.lens import in_image, ray_rings
 from ringsight.runtime.cpu_sampler import unfold_once
 from ringsight.views.camera import Camera
@@ -51,5 +51,5 @@ def write_preview(path: Path, frame: Frame, planner: Planner) -> None:
     padded = [np.pad(p, ((0, 0), (0, width - p.shape[1]), (0, 0))) for p in pictures]
     if not cv2.haveImageWriter(f"preview{path.suffix}"):
         raise OutputError(f"preview {path} has no picture's suffix; end it in .jpg or .png")
-    with written_whole(path) as draft:
+    with atomic_write(path) as draft:
         draft.write_bytes(cv2.imencode(path.suffix, np.vstack(padded))[1].tobytes())

@@ -7,7 +7,7 @@ import numpy as np
 import yaml
 
 from ringsight.errors import LensError
-from ringsight.files import written_whole
+from ringsight.files import atomic_write
 from ringsight.geometry import lens_models as models
 from ringsight.geometry.lens import Lens, field_on_image
 from ringsight.lensfiles.fields import Fields, keyword, numbers, pair, size
@@ -79,7 +79,7 @@ def write_native(path: Path, lens: Lens, comment: str) -> None:
     fields = {VERSION_KEY: _VERSION} | native_fields(lens)
     fields["center_px"] = fields.pop("center_px")  # last, so a truncated copy is refused
     text = yaml.safe_dump(fields, default_flow_style=None, sort_keys=False, width=200)
-    with written_whole(path) as draft:
+    with atomic_write(path) as draft:
         draft.write_text(comments + text, encoding="utf-8")
 
 

@@ -13,7 +13,7 @@ import onnx
 
 from ringsight.arrays import Image
 from ringsight.errors import BackendError, ModelError
-from ringsight.files import cache_folder, written_whole
+from ringsight.files import atomic_write, cache_folder
 from ringsight.runtime.engine import Engine, cpu_flags, cpu_has_bfloat16
 from ringsight.runtime.graph_edits import is_quantized
 from ringsight.runtime.half_precision import is_half, to_half
@@ -107,7 +107,7 @@ def _open_on_tensorrt(model: Model, precision: Precision, pictures: Pictures) ->
         except ModelError:
             _log.warning("the cached engine %s is damaged", cached)
     plan, engine, _ = build_tensorrt(model, precision, pictures())
-    with written_whole(cached) as draft:
+    with atomic_write(cached) as draft:
         draft.write_bytes(plan)
     return engine
 

@@ -17,7 +17,7 @@ from ringsight import bundled
 from ringsight.capture.footage import VideoFile
 from ringsight.drawing.video_writer import check_video_name
 from ringsight.errors import OutputError, ServiceError
-from ringsight.files import check_outputs, written_whole
+from ringsight.files import atomic_write, check_outputs
 from ringsight.outputs.files import STANDARD_OUTPUT
 from ringsight.wire.sockets import Connection
 from ringsight_simulation.demo.journal import Journal
@@ -51,12 +51,10 @@ class Demo:
         say = partial(print, file=sys.stderr if takes_stdout else sys.stdout, flush=True)
         with ExitStack() as files:
             video = self.video or files.enter_context(_unused_name())
-            draft = files.enter_context(written_whole(video))
+            draft = files.enter_context(atomic_write(video))
             lines = sys.stdout if takes_stdout else None
             if self.jsonl and not takes_stdout:
-                lines = files.enter_context(
-                    files.enter_context(written_whole(self.jsonl)).open("w")
-                )
+                lines = files.enter_context(files.enter_context(atomic_write(self.jsonl)).open("w"))
             with running_service() as service, closing(Connection(service.endpoint)) as link:
                 say(_OPENING.format(program=_program(), endpoint=service.endpoint))
                 journal = Journal(link, len(truths), lines)
@@ -72,7 +70,7 @@ class Demo:
             review.write_video(draft)
             if self.picture:
                 jpeg = cv2.imencode(".jpg", review.picture(), [cv2.IMWRITE_JPEG_QUALITY, 85])[1]
-                files.enter_context(written_whole(self.picture)).write_bytes(jpeg.tobytes())
+                files.enter_context(atomic_write(self.picture)).write_bytes(jpeg.tobytes())
         say(f"Video     {video}\n{_CLOSING.format(program=_program())}")
 
     def _check_outputs(self) -> None:

@@ -15,7 +15,7 @@ import yaml
 from ringsight.arrays import Image, Size
 from ringsight.config import CameraConfig
 from ringsight.errors import OutputError
-from ringsight.files import check_new_folder, written_whole
+from ringsight.files import atomic_write, check_new_folder
 from ringsight.geometry.lens import Lens
 from ringsight.lensfiles.native import write_native
 from ringsight_training.dataset.coco import (
@@ -108,7 +108,7 @@ class Writer:
     def put(self, item: Item, pictures: Iterable[Picture], notes: Counter[str]) -> None:
         """`notes` counts what was left out."""
         images = [self._write(item, picture) for picture in pictures]
-        with written_whole(self._record(item)) as draft:
+        with atomic_write(self._record(item)) as draft:
             draft.write_text(json.dumps({"images": images, "notes": notes}))
 
     def _place(self, kind: str, split: str, name: str) -> Path:
@@ -203,7 +203,7 @@ class Writer:
         )
         if about.merged:
             fields[MERGED_KEY] = dict(about.merged)
-        with written_whole(self._folder / "data.yaml") as draft:
+        with atomic_write(self._folder / "data.yaml") as draft:
             draft.write_text(yaml.safe_dump(fields | {"names": about.names}, sort_keys=False))
         # Renamed first, so that a stop while deleting cannot look like unfinished work.
         shutil.rmtree(self._records.rename(self._records.with_name(".finished")))
@@ -231,5 +231,5 @@ class Writer:
             "images": images,
             "annotations": annotations,
         }
-        with written_whole(self._place("annotations", "", f"instances_{split}.json")) as draft:
+        with atomic_write(self._place("annotations", "", f"instances_{split}.json")) as draft:
             draft.write_text(json.dumps(content, separators=(",", ":")))

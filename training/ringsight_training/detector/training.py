@@ -16,7 +16,7 @@ from ultralytics.utils import RANK
 from ultralytics.utils.torch_utils import strip_optimizer
 
 from ringsight.errors import first_line
-from ringsight.files import require_file, written_whole
+from ringsight.files import atomic_write, require_file
 from ringsight_training.detector.data import YoloSet
 from ringsight_training.detector.recipe import Recipe
 from ringsight_training.detector.scoring import Scores, score
@@ -40,10 +40,10 @@ class _AfterEpoch:
         if RANK > 0:
             return
         if trainer.best_fitness == trainer.fitness:  # first, so that a stop between loses nothing
-            with written_whole(self.files.best) as draft:
+            with atomic_write(self.files.best) as draft:
                 strip_optimizer(trainer.last, str(draft))
         for source, target in ((trainer.last, self.files.last), (trainer.csv, self.files.table)):
-            with written_whole(target) as draft:
+            with atomic_write(target) as draft:
                 shutil.copyfile(source, draft)
         loss, map50 = float(sum(trainer.tloss.values())), 100 * trainer.metrics["metrics/mAP50(M)"]
         epoch = f"{trainer.epoch + 1}/{trainer.epochs}"

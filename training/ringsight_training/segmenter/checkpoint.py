@@ -8,7 +8,7 @@ import torch
 
 from ringsight.arrays import Size
 from ringsight.errors import ModelError, first_line
-from ringsight.files import require_file, written_whole
+from ringsight.files import atomic_write, require_file
 from ringsight.runtime.model import SEGMENTER_TASK
 from ringsight.views.planner import TrainingDomain
 from ringsight_training.segmenter.classes import ClassList
@@ -38,7 +38,7 @@ class Checkpoint:
             "progress": self.progress,
         }
         # Given a path, torch writes the file's name into it, and hides a full disk's error.
-        with written_whole(path) as draft, draft.open("wb") as file:
+        with atomic_write(path) as draft, draft.open("wb") as file:
             torch.save(content, file)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from ringsight.files import written_whole
+from ringsight.files import atomic_write
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,7 +18,7 @@ class Epoch:
 
 
 def write_table(history: list[Epoch], path: Path) -> None:
-    with written_whole(path) as draft, draft.open("w", newline="") as file:
+    with atomic_write(path) as draft, draft.open("w", newline="") as file:
         table = csv.writer(file)
         table.writerow(field.name for field in fields(Epoch))
         table.writerows([round(value, 4) for value in astuple(epoch)] for epoch in history)
@@ -31,5 +31,5 @@ def draw_curves(history: list[Epoch], path: Path) -> None:
         axes.plot([one.epoch for one in history], [getattr(one, name) for one in history], ".-")
         axes.locator_params("x", integer=True)
         axes.grid(alpha=0.3)
-    with written_whole(path) as draft:
+    with atomic_write(path) as draft:
         figure.savefig(draft)

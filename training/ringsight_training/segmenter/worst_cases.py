@@ -9,7 +9,7 @@ from ringsight.arrays import Image
 from ringsight.capture.footage import read_image
 from ringsight.drawing.segment_overlay import draw_legend, tinted
 from ringsight.errors import OutputError
-from ringsight.files import check_outputs, written_whole
+from ringsight.files import atomic_write, check_outputs
 from ringsight_training.segmenter.classes import IGNORED
 from ringsight_training.segmenter.evaluation import Case, Scores
 from ringsight_training.segmenter.folders import Pair
@@ -26,7 +26,7 @@ def check_picture_path(path: Path, pairs: list[Pair]) -> None:
 
 def draw_worst_cases(scores: Scores, path: Path) -> None:
     sheet = np.vstack([_row(case, scores.labels) for case in scores.worst])
-    with written_whole(path) as draft:
+    with atomic_write(path) as draft:
         draft.write_bytes(cv2.imencode(path.suffix, sheet)[1].tobytes())
 
 

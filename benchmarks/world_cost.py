@@ -15,7 +15,7 @@ from ringsight.config import CameraConfig, DetectorConfig, build_setup
 from ringsight.geometry.lens import normalized
 from ringsight.geometry.rotations import quaternion_from_euler
 from ringsight.outputs.messages import to_message
-from ringsight.telemetry.pose import Pose
+from ringsight.telemetry.pose import AircraftPose
 from ringsight.world.tracker import Measurements, Tracker
 from tests.support.color_model import write_color_model
 from tests.support.scenes import KALIBR, pipeline_for
@@ -24,8 +24,8 @@ FRAMES, CHURN_FRAMES = 300, 100_000
 
 
 class Rocking:
-    def pose_at(self, captured_ns: int) -> Pose:
-        return Pose(
+    def pose_at(self, captured_ns: int) -> AircraftPose:
+        return AircraftPose(
             quaternion_from_euler(0.3 + 0.1 * np.sin(captured_ns / 1e9), 0, 0), 20.0, (47.0, 8.0)
         )
 

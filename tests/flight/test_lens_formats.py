@@ -13,7 +13,7 @@ from ringsight.geometry.lens_models import (
     AnglePolynomial,
     DoubleSphere,
     Equidistant,
-    FieldOfView,
+    FieldOfViewLens,
     Pinhole,
     Ring,
     Scaramuzza,
@@ -227,7 +227,7 @@ def test_every_lens_survives_our_own_format(tmp_path, seed):
         *(lens for _, lens in FILES.values()),
         DoubleSphere(alpha=0.6, beta=1 + a, tangential=(b, c), **extras),
         AnglePolynomial(distortion=(a, b, 1e-20), **extras),
-        FieldOfView(w=1 + a, focal_px=(300, 300), center_px=(320, 240)),
+        FieldOfViewLens(w=1 + a, focal_px=(300, 300), center_px=(320, 240)),
         Scaramuzza(polynomial=(-250, 0, a), center_px=(320, 240)),
         Ring(radii_px=(0, 200 + a), field_deg=(0, 100), size_px=(640, 480), center_px=(320, 240)),
     ]:

@@ -10,7 +10,7 @@ from ringsight.geometry.lens_models import (
     Cylinder,
     DoubleSphere,
     Equidistant,
-    FieldOfView,
+    FieldOfViewLens,
     Panorama,
     Pinhole,
     Ring,
@@ -86,7 +86,7 @@ def test_round_trips_hold_to_125_degrees(seed):
         AnglePolynomial(
             distortion=tuple(wobble * 1e-3), tangential=tuple(wobble[:2] * 2e-3), **AFFINE
         ),
-        FieldOfView(w=1 + 0.1 * wobble[0], **AFFINE),
+        FieldOfViewLens(w=1 + 0.1 * wobble[0], **AFFINE),
         Ring(radii_px=(0, 500), field_deg=(0, 126), center_px=(640, 480)),
     ]
     rays = random_rays(125, seed=seed)

@@ -12,7 +12,7 @@ from ringsight.geometry.mounts import Mount
 from ringsight.geometry.rotations import levelling_rotation
 from ringsight.outputs.messages import to_message
 from ringsight.runtime.cpu_sampler import MeshSampler, unfold_once
-from ringsight.telemetry.pose import Pose
+from ringsight.telemetry.pose import AircraftPose
 from ringsight.views.camera import Camera, FieldOfView
 from ringsight.views.planner import Planner
 from ringsight.views.stabilizer import Stabilizer, stabilizing_rotation
@@ -31,7 +31,7 @@ class Held:
 
     def turn(self, *angles_deg):
         attitude = QuaternionBase(np.radians(angles_deg))
-        self.ned_from_body, self._pose = attitude.dcm, Pose(np.array(attitude.q))
+        self.ned_from_body, self._pose = attitude.dcm, AircraftPose(np.array(attitude.q))
 
     def pose_at(self, _):
         return self._pose

@@ -108,7 +108,7 @@ class AnglePolynomial(RadialLens):
 
 
 @dataclass(frozen=True, kw_only=True)
-class FieldOfView(RadialLens):
+class FieldOfViewLens(RadialLens):
     """Devernay and Faugeras: r = atan(2 tan(t) tan(w / 2)) / w."""
 
     w: float

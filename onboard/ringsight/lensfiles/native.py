@@ -24,7 +24,7 @@ _MODELS: dict[str, tuple[type[Lens], tuple[str, ...]]] = {
     "extended_unified": (models.DoubleSphere, ("focal_px", "alpha")),
     "kannala_brandt": (models.Equidistant, ("focal_px",)),
     "angle_polynomial": (models.AnglePolynomial, ("focal_px",)),
-    "field_of_view": (models.FieldOfView, ("focal_px", "w")),
+    "field_of_view": (models.FieldOfViewLens, ("focal_px", "w")),
     "scaramuzza": (models.Scaramuzza, ("polynomial",)),
 }
 

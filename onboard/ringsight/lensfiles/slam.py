@@ -26,7 +26,7 @@ _BASALT_MODELS = {
     "ucm": (models.DoubleSphere, "alpha"),
     "eucm": (models.DoubleSphere, "alpha beta"),
     "ds": (models.DoubleSphere, "xi alpha"),
-    "fov": (models.FieldOfView, "w"),
+    "fov": (models.FieldOfViewLens, "w"),
 }
 
 _CAMODOCAL_MODELS = (
@@ -60,7 +60,7 @@ def read_kalibr(fields: Fields) -> Lens:
         case "pinhole" | "omni", "radtan" | "radial-tangential" | "plumb_bob":
             return models.Pinhole(distortion=numbers(fields, key, 4, 5), **shared)
         case "pinhole", "fov":
-            return models.FieldOfView(w=numbers(fields, key, 1)[0], **shared)
+            return models.FieldOfViewLens(w=numbers(fields, key, 1)[0], **shared)
         case "pinhole" | "omni", "none":
             return models.Pinhole(**shared)
         case "ds" | "eucm", "none":

@@ -10,7 +10,7 @@ from ringsight.networks.detections import Detections
 from ringsight.networks.network import DenseMap, Network
 from ringsight.pipeline.pipeline import Pipeline
 from ringsight.pipeline.result import Result
-from ringsight.telemetry.pose import Pose
+from ringsight.telemetry.pose import AircraftPose
 from ringsight.views.layout import Layout
 from ringsight.wire import ringsight_pb2 as pb
 from ringsight.wire.results import ResultMessage
@@ -47,7 +47,7 @@ def header_for(frame: Frame | None, status: "pb.Status", captured_ns: int) -> pb
     )
 
 
-def pose_message(pose: Pose) -> pb.Pose:
+def pose_message(pose: AircraftPose) -> pb.Pose:
     message = pb.Pose(attitude=pose.attitude.tolist(), height_m=pose.height_m)
     if pose.latitude_longitude_deg:
         message.latitude_deg, message.longitude_deg = pose.latitude_longitude_deg
@@ -116,7 +116,9 @@ def _add_detections(message: pb.DetectionList, found: Detections, labels: tuple[
             one.mask.bearings = rays[points[i] : points[i + 1]].tobytes()
 
 
-def _add_world(detections: list[pb.Detection], placed: WorldEstimates, pose: Pose | None) -> None:
+def _add_world(
+    detections: list[pb.Detection], placed: WorldEstimates, pose: AircraftPose | None
+) -> None:
     if placed.bearings_ned is not None:
         for one, bearing in zip(detections, placed.bearings_ned.tolist(), strict=True):
             one.bearing_ned.extend(bearing)
@@ -141,7 +143,9 @@ def _add_tracks(detections: list[pb.Detection], placed: WorldEstimates, tracked:
         detections[row].time_to_contact_sigma_s = sigmas[row] / growths[row] ** 2
 
 
-def _add_ground(detections: list[pb.Detection], positions: GroundPositions, pose: Pose) -> None:
+def _add_ground(
+    detections: list[pb.Detection], positions: GroundPositions, pose: AircraftPose
+) -> None:
     offsets = positions.offsets_ned_m
     columns = (positions.rows, offsets, np.linalg.norm(offsets, axis=1), positions.sigmas_m)
     for row, offset, range_m, sigma_m in zip(*(one.tolist() for one in columns), strict=True):

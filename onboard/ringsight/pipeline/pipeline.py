@@ -19,7 +19,7 @@ from ringsight.runtime.cpu_sampler import unfold_once
 from ringsight.runtime.engine import Engine
 from ringsight.runtime.runners import open_runner
 from ringsight.stopwatch import Stopwatch
-from ringsight.telemetry.pose import NO_POSES, Pose, PoseSource
+from ringsight.telemetry.pose import NO_POSES, AircraftPose, PoseSource
 from ringsight.views.camera_setup import CameraSetup
 from ringsight.views.planner import Planner
 from ringsight.views.stabilizer import stabilizing_rotation
@@ -82,7 +82,7 @@ class Pipeline:
             self._runner = open_runner(self._outputs, self.views)
             self._planner, self._picture_check = planner, PictureCheck(planner.camera)
 
-    def _aim(self, pose: Pose | None) -> None:
+    def _aim(self, pose: AircraftPose | None) -> None:
         if max_tilt_rad := self._setup.level_rad:
             self.views.aim(
                 stabilizing_rotation(pose.ned_from_body, max_tilt_rad) if pose else np.eye(3)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ringsight.capture.frame import Frame
 from ringsight.networks.detections import NO_DETECTIONS, Detections
 from ringsight.networks.network import DenseMap, Network
-from ringsight.telemetry.pose import Pose
+from ringsight.telemetry.pose import AircraftPose
 from ringsight.views.layout import Layout
 from ringsight.wire import ringsight_pb2 as pb
 from ringsight.wire.results import ResultMessage
@@ -24,7 +24,7 @@ class Result:
     media_ns: int = 0  # in a replay, the frame's time in its file
     frame: Frame | None = None  # None if the camera gave none
     layout: Layout | None = None  # the views, as they were aimed for the frame
-    pose: Pose | None = None
+    pose: AircraftPose | None = None
     found: Detections | DenseMap | None = None  # None unless the status is ok
     in_world: WorldEstimates | None = None  # the tracks and places of detections
     message: ResultMessage | None = None  # kept by `to_message`, so that it is built once

@@ -19,7 +19,7 @@ from ringsight.capture.frame import Frame
 from ringsight.errors import SourceError
 from ringsight.files import require_file
 from ringsight.recording.folder import flights_in, parts_in
-from ringsight.telemetry.pose import Pose
+from ringsight.telemetry.pose import AircraftPose
 from ringsight.wire import ringsight_pb2 as pb
 from ringsight.wire.framing import (
     SCHEMA_VERSION,
@@ -100,11 +100,11 @@ def _records(path: Path, warn: bool) -> Iterator[tuple[str, bytes]]:
                 _log.warning("%s %s: all before that was read", path, what)
 
 
-def _read_pose(message: pb.Pose) -> Pose | None:
+def _read_pose(message: pb.Pose) -> AircraftPose | None:
     if len(message.attitude) != 4:
         return None
     has_place = message.HasField("latitude_deg")
-    return Pose(
+    return AircraftPose(
         np.array(message.attitude),
         message.height_m if message.HasField("height_m") else None,
         (message.latitude_deg, message.longitude_deg) if has_place else None,
@@ -119,9 +119,9 @@ class RecordedFrames:
 
     def __init__(self, recording: Recording, camera: str) -> None:
         self._recording, self._camera, self.paths = recording, camera, recording.paths
-        self._poses: deque[tuple[int, Pose | None]] = deque(maxlen=_POSES_KEPT)
+        self._poses: deque[tuple[int, AircraftPose | None]] = deque(maxlen=_POSES_KEPT)
 
-    def pose_at(self, captured_ns: int) -> Pose | None:
+    def pose_at(self, captured_ns: int) -> AircraftPose | None:
         """Returns the pose of a recent frame. Another thread may be reading the next one."""
         return dict(self._poses.copy()).get(captured_ns)
 

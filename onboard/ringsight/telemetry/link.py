@@ -13,7 +13,7 @@ import serial
 from pymavlink.dialects.v20 import common as mavlink
 
 from ringsight.errors import ConfigError, first_line
-from ringsight.telemetry.pose import POSE_MESSAGES, Pose, PoseHistory
+from ringsight.telemetry.pose import POSE_MESSAGES, AircraftPose, PoseHistory
 
 _WAIT_S = 0.05
 _UDP = re.compile(r"(udp|udpin|udpout):(?://)?([\w.-]+):(\d{1,5})")
@@ -186,7 +186,7 @@ class TelemetryLink:
     def stop(self) -> None:
         self._stopped.set()
 
-    def pose_at(self, captured_ns: int) -> Pose | None:
+    def pose_at(self, captured_ns: int) -> AircraftPose | None:
         state = self._state
         boot_ns = state.clock.boot_ns
         return None if boot_ns is None else state.history.pose_at((captured_ns - boot_ns) / 1e6)

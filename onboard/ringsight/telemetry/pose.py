@@ -19,7 +19,7 @@ _MIN_BASELINE_MS = 15  # stamps are whole milliseconds, so closer samples give a
 
 
 @dataclass(frozen=True, eq=False)
-class Pose:
+class AircraftPose:
     attitude: Floats  # w, x, y, z, from the body frame to north, east, down
     height_m: float | None = None  # above home
     latitude_longitude_deg: tuple[float, float] | None = None
@@ -30,7 +30,7 @@ class Pose:
 
 
 class PoseSource(Protocol):
-    def pose_at(self, captured_ns: int) -> Pose | None:
+    def pose_at(self, captured_ns: int) -> AircraftPose | None:
         """Returns the pose at a capture time, or None where telemetry does not cover it."""
 
 
@@ -138,7 +138,7 @@ class PoseHistory:
     def height_rate_hz(self) -> float:
         return self._heights.rate_hz(self.newest_ms)
 
-    def pose_at(self, time_ms: float) -> Pose | None:
+    def pose_at(self, time_ms: float) -> AircraftPose | None:
         if (attitudes := self._attitudes_at(time_ms).bracket(time_ms)) is None:
             return None
         # The local origin need not be home, so the two heights must never be mixed.
@@ -152,4 +152,4 @@ class PoseHistory:
             start, end, fraction = positions
             moved = (end - start + 180) % 360 - 180  # also across the date line
             position = float(start[0] + moved[0] * fraction), float(start[1] + moved[1] * fraction)
-        return Pose(slerp(*attitudes), height, position)
+        return AircraftPose(slerp(*attitudes), height, position)

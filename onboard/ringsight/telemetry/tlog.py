@@ -12,7 +12,7 @@ from pymavlink.dialects.v20 import common as mavlink
 
 from ringsight.errors import SourceError
 from ringsight.files import require_file
-from ringsight.telemetry.pose import POSE_MESSAGES, Pose, PoseHistory
+from ringsight.telemetry.pose import POSE_MESSAGES, AircraftPose, PoseHistory
 
 _log = logging.getLogger(__name__)
 
@@ -79,7 +79,7 @@ class TelemetryLog:
         self._first_frame_ms = times_ms[0] + 1e3 * offset_s
         self._has_warned = False
 
-    def pose_at(self, captured_ns: int) -> Pose | None:
+    def pose_at(self, captured_ns: int) -> AircraftPose | None:
         time_ms, origin_ms = self._first_frame_ms + captured_ns / 1e6, self._boots[0].booted_ms
         poses = (
             boot.history.pose_at(time_ms - (boot.booted_ms - origin_ms)) for boot in self._boots

@@ -9,7 +9,7 @@ import numpy as np
 from ringsight.arrays import Floats, Ints
 from ringsight.geometry.lens import normalized
 from ringsight.networks.detections import Detections, LowScoreCandidates
-from ringsight.telemetry.pose import Pose
+from ringsight.telemetry.pose import AircraftPose
 from ringsight.views.camera import Camera
 from ringsight.views.layout import Layout
 from ringsight.world.ground import GroundPositions, locate_on_ground
@@ -45,7 +45,7 @@ class _TrackingFrame:
             if time_s - last_s < _LOST_CAMERA_S
         )
 
-    def set_pose(self, pose: Pose | None) -> None:
+    def set_pose(self, pose: AircraftPose | None) -> None:
         if self.is_world != (pose is not None):
             rotation = np.eye(3) if pose is None else pose.ned_from_body @ self.from_body.T
             self.tracker.rotate(rotation)
@@ -70,7 +70,7 @@ class World:
         layout: Layout,
         captured_ns: int,
         found: Detections,
-        pose: Pose | None,
+        pose: AircraftPose | None,
     ) -> WorldEstimates:
         camera, may_repeat = layout.camera, layout.is_raw
         sphere, time_s = found.on_sphere, captured_ns / 1e9

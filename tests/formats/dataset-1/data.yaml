@@ -1,0 +1,5 @@
+train: images/train
+val: images/val
+names:
+- car
+- person

@@ -4,6 +4,9 @@ PYTEST_FLAGS ?=
 # Many tests mostly wait for a live service.
 PARALLEL = --numprocesses 2 --dist loadfile
 TENSORRT_VERSIONS = 10.3.0 11.4.0.106
+# NVIDIA's real parser and builder for the tests, which need no GPU. It is installed only on x86-64.
+TENSORRT_RTX = tensorrt-rtx-cu12-libs==1.7.1.116 tensorrt-rtx-cu12-bindings==1.7.1.116 \
+	nvidia-cuda-runtime-cu12==12.9.79
 # PyGObject is compiled, so it comes only where its headers are.
 GSTREAMER = $(shell pkg-config --exists gobject-introspection-1.0 cairo 2>/dev/null && echo ,gstreamer)
 BIN = .venv/bin
@@ -23,6 +26,9 @@ include demo.mk
 		$(BIN)/pip install --quiet --upgrade --no-deps --target .venv/tensorrt/$$version \
 			tensorrt-cu12-bindings==$$version || exit; \
 	done
+ifeq ($(shell uname -m),x86_64)
+	$(BIN)/pip install --quiet --upgrade --no-deps --target .venv/tensorrt-rtx $(TENSORRT_RTX)
+endif
 	touch $@
 
 lint: install

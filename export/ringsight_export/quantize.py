@@ -1,11 +1,14 @@
-"""Writes INT8 into an ONNX graph, as pairs of QuantizeLinear and DequantizeLinear.
+"""Post-training INT8 quantisation of an ONNX graph's convolutions, as Q/DQ node pairs.
 
-They are as TensorRT takes them: signed, around zero, by channel only for weights, and no biases.
+The form is TensorRT's: signed, zero point 0, per channel only for weights, and float biases.
+Ranges minimise the squared error, and biases are corrected for the mean error. That keeps scores
+closer to FP32's than the min-max and percentile calibration of ONNX Runtime's quantiser do.
 """
 
 import re
 from collections.abc import Callable, Sequence
 from copy import deepcopy
+from typing import Any
 
 import cv2
 import numpy as np
@@ -18,128 +21,120 @@ from ringsight.runtime.cpu_sampler import fill_tensor
 from ringsight.runtime.graph_edits import Nodes, drop_unused, extract, set_nodes
 from ringsight.runtime.ort_engine import open_session
 
-# The branches for boxes and masks, which need fine values, and on a CPU hardly run.
-_KEPT_AS_FLOATS = re.compile(r"\.((one2one_)?cv[24]\.\d\.\d\.|proto\.|dfl\.)")
-_OPSET = 13  # the first with a scale for each channel
-_LEVELS = 127
-_CLIPPING_WEIGHT = 10  # the few large values are the objects, and clipping lowers their scores
-_BINS = 512
-_CLIPS = np.geomspace(0.05, 1, 32)  # the shares of the largest value that are tried as the range
+# The weights of YOLO's box and mask branches, which need fine values and cost little on a CPU.
+_FLOAT_WEIGHTS = re.compile(r"\.((one2one_)?cv[24]\.\d\.\d\.|proto\.|dfl\.)")
+_MIN_OPSET = 13  # the first with per-channel scales
+_INT8_MAX = 127
+_CLIPPING_PENALTY = 10  # the few large values are the objects, and clipping lowers their scores
+_HISTOGRAM_BINS = 512
+_CLIP_RATIOS = np.geomspace(0.05, 1, 32)  # the ranges to try, as shares of the largest value
 
 
 def quantized(source: onnx.ModelProto, pictures: Sequence[Image]) -> onnx.ModelProto:
-    """The ranges are those that the pictures, BGR and of one size, bring about."""
+    """Returns an INT8 copy of the model, calibrated on BGR pictures of one size."""
     opset = max(one.version for one in source.opset_import if one.domain in ("", "ai.onnx"))
-    model = deepcopy(source) if opset >= _OPSET else convert_version(source, _OPSET)
+    model = deepcopy(source) if opset >= _MIN_OPSET else convert_version(source, _MIN_OPSET)
     graph = model.graph
     weights = {tensor.name: tensor for tensor in graph.initializer}
-    layers = {
+    convolutions = {
         node.output[0]: node
         for node in graph.node
         if node.op_type == "Conv"
         and node.input[1] in weights
-        and not _KEPT_AS_FLOATS.search(node.input[1])
+        and not _FLOAT_WEIGHTS.search(node.input[1])
     }
-    probe = _Probe(model, list(dict.fromkeys(node.input[0] for node in layers.values())))
-    histograms = probe.gather(pictures, lambda _, values: _histogram(values))
-    scales = {name: _best_scale(*np.hstack(own)) for name, own in histograms.items()}
-    means = probe.gather(pictures[::2], lambda name, values: _means(values, scales[name]))
-    add, nodes, rounded = Nodes(graph, "int8"), [], dict[str, str]()
+    activations = _Activations(model, sorted({node.input[0] for node in convolutions.values()}))
+    histograms = activations.measure(pictures, lambda _, values: _histogram(values))
+    scales = {name: _activation_scale(*np.hstack(own)) for name, own in histograms.items()}
+    means = activations.measure(pictures[::2], lambda name, x: _channel_means(x, scales[name]))
+
+    add, nodes, dequantized = Nodes(graph, "int8"), [], dict[str, str]()
     for node in graph.node:
-        before = len(add.made)
-        if node.output[0] in layers:
-            if (name := node.input[0]) not in rounded:
-                pair = scales[name], np.int8(0)
-                rounded[name] = add("DequantizeLinear", add("QuantizeLinear", name, *pair), *pair)
-            node.input[0] = rounded[name]
-            if tensor := weights.pop(node.input[1], None):  # layers may share their weights
+        first_new = len(add.made)
+        if node.output[0] in convolutions:
+            name = node.input[0]
+            if name not in dequantized:
+                dequantized[name] = _add_qdq(add, name, scales[name])
+            node.input[0] = dequantized[name]
+            if kernel := weights.pop(node.input[1], None):  # once, as layers may share weights
+                values = numpy_helper.to_array(kernel)
                 if len(node.input) == 3 and node.input[2] in weights:
-                    node.input[2] = _corrected(
-                        weights[node.input[2]], tensor, np.mean(means[name], axis=0), graph
-                    )
-                _round_weights(tensor, add)
-        nodes += [*add.made[before:], node]
+                    bias = numpy_helper.to_array(weights[node.input[2]])
+                    bias = bias - _mean_output_error(values, np.mean(means[name], axis=0))
+                    node.input[2] = f"{kernel.name}/bias"
+                    graph.initializer.append(numpy_helper.from_array(bias, node.input[2]))
+                # The result takes the weights' name, by which the CPU path finds the head's layers.
+                kernel.name += "/float"
+                _add_qdq(add, kernel.name, _weight_scales(values), out=node.input[1], axis=0)
+        nodes += [*add.made[first_new:], node]
     set_nodes(graph, nodes)
     drop_unused(graph)
     return model
 
 
-def _round_weights(tensor: onnx.TensorProto, add: Nodes) -> None:
-    """The result takes their name, by which the head's layers are found."""
-    values, name = numpy_helper.to_array(tensor), tensor.name
-    tensor.name += "/float"
-    scales = _weight_scales(values)
-    pair = scales, np.zeros(len(scales), np.int8)
-    add(
-        "DequantizeLinear",
-        add("QuantizeLinear", tensor.name, *pair, axis=0),
-        *pair,
-        out=name,
-        axis=0,
-    )
+def _add_qdq(add: Nodes, name: str, scale: Floats, out: str = "", **attributes: Any) -> str:
+    """Adds a QuantizeLinear and a DequantizeLinear, and returns the name of their output."""
+    zero_point = np.zeros_like(scale, np.int8)
+    integers = add("QuantizeLinear", name, scale, zero_point, **attributes)
+    return add("DequantizeLinear", integers, scale, zero_point, out=out, **attributes)
 
 
-def _weight_scales(values: Floats) -> Floats:
-    return np.asarray(np.maximum(np.abs(values).max(axis=(1, 2, 3)), 1e-12) / np.float32(_LEVELS))
+def _fake_quantize(values: Floats, scale: Floats) -> Floats:
+    return np.asarray(np.rint(values / scale).clip(-_INT8_MAX - 1, _INT8_MAX) * scale)
 
 
-def _rounded(values: Floats, scales: Floats | np.float32) -> Floats:
-    return np.asarray(np.rint(values / scales).clip(-_LEVELS - 1, _LEVELS) * scales)
+def _weight_scales(kernel: Floats) -> Floats:
+    """Computes a scale for each output channel, which clips nothing."""
+    return np.asarray(np.abs(kernel).max(axis=(1, 2, 3), initial=1e-12) / np.float32(_INT8_MAX))
 
 
-def _means(values: Floats, scale: np.float32) -> Floats:
-    """(2, channels): before rounding, and after."""
-    return np.array([one.mean(axis=(0, 2, 3)) for one in (values, _rounded(values, scale))])
+def _activation_scale(magnitudes: Floats, counts: Floats) -> Floats:
+    """Finds the scale with the least squared error of clipping and rounding, for a histogram."""
+    limits = _CLIP_RATIOS[:, None] * magnitudes.max()
+    clipping = (magnitudes - limits) ** 2 * _CLIPPING_PENALTY
+    rounding = (limits / _INT8_MAX) ** 2 / 12
+    errors = np.where(magnitudes > limits, clipping, rounding) @ counts
+    return np.array(max(limits[errors.argmin(), 0], 1e-6) / _INT8_MAX, np.float32)
 
 
-def _corrected(
-    bias: onnx.TensorProto, weights: onnx.TensorProto, means: Floats, graph: onnx.GraphProto
-) -> str:
-    """A bias that takes back what rounding shifts the layer's output by on average."""
-    exact = numpy_helper.to_array(weights)
-    if exact.shape[1] != means.shape[1]:  # its channels are in groups
-        return bias.name
-    rounded = _rounded(exact, _weight_scales(exact)[:, None, None, None])
-    shift = rounded.sum(axis=(2, 3)) @ means[1] - exact.sum(axis=(2, 3)) @ means[0]
-    name = f"{weights.name}/bias"
-    graph.initializer.append(numpy_helper.from_array(numpy_helper.to_array(bias) - shift, name))
-    return name
+def _histogram(values: Floats) -> Floats:
+    """Returns (2, bins): the magnitude at each bin's centre, and its count."""
+    magnitudes = np.abs(values).reshape(-1, values.shape[-1])
+    top = float(magnitudes.max()) * 1.0001 + 1e-9
+    counts = cv2.calcHist([magnitudes], [0], None, [_HISTOGRAM_BINS], [0, top]).ravel()
+    return np.array([(np.arange(_HISTOGRAM_BINS) + 0.5) * top / _HISTOGRAM_BINS, counts])
 
 
-class _Probe:
+def _channel_means(values: Floats, scale: Floats) -> Floats:
+    """Returns (2, channels): each channel's mean before quantisation, and after."""
+    return np.array([one.mean(axis=(0, 2, 3)) for one in (values, _fake_quantize(values, scale))])
+
+
+def _mean_output_error(kernel: Floats, input_means: Floats) -> Floats:
+    """Estimates how far quantisation shifts each output channel; 0 for a grouped convolution."""
+    before, after = input_means
+    if kernel.shape[1] != len(before):
+        return np.zeros(len(kernel), np.float32)
+    rounded = _fake_quantize(kernel, _weight_scales(kernel)[:, None, None, None])
+    return np.asarray(rounded.sum(axis=(2, 3)) @ after - kernel.sum(axis=(2, 3)) @ before)
+
+
+class _Activations:
+    """Runs a model to observe its inner tensors, without keeping them."""
+
     def __init__(self, model: onnx.ModelProto, names: list[str]) -> None:
         self._session = open_session(extract(model, names).SerializeToString(), {})
         self._names = names
 
-    def gather(
-        self, pictures: Sequence[Image], measure: Callable[[str, Floats], Floats]
+    def measure(
+        self, pictures: Sequence[Image], statistic: Callable[[str, Floats], Floats]
     ) -> dict[str, list[Floats]]:
-        """For each tensor, a measure of it in each picture."""
+        """Returns each tensor's `statistic(name, values)` for each picture."""
         tensor = np.empty((1, 3, *pictures[0].shape[:2]), np.float32)
         found: dict[str, list[Floats]] = {name: [] for name in self._names}
         for picture in pictures:
             fill_tensor(tensor, picture)
             results = self._session.run(self._names, {self._session.get_inputs()[0].name: tensor})
             for name, values in zip(self._names, results, strict=True):
-                found[name].append(measure(name, values))
+                found[name].append(statistic(name, values))
         return found
-
-
-def _histogram(values: Floats) -> Floats:
-    """(2, bins): magnitudes, and how often each occurs."""
-    sizes = np.abs(values).reshape(-1, values.shape[-1])
-    top = float(sizes.max()) * 1.0001 + 1e-9
-    counts = cv2.calcHist([sizes], [0], None, [_BINS], [0, top]).ravel()
-    return np.array([(np.arange(_BINS) + 0.5) * top / _BINS, counts])
-
-
-def _best_scale(sizes: Floats, counts: Floats) -> np.float32:
-    """With the least squared error, of clipping what is large and of rounding the rest."""
-    limits = _CLIPS[:, None] * sizes.max()
-    errors = (
-        np.where(
-            sizes > limits, (sizes - limits) ** 2 * _CLIPPING_WEIGHT, (limits / _LEVELS) ** 2 / 12
-        )
-        @ counts
-    )
-    return np.float32(max(limits[errors.argmin(), 0], 1e-6) / _LEVELS)

@@ -78,7 +78,7 @@ def test_real_weights_keep_their_score_and_build_an_engine(
 
 
 def test_a_model_that_loses_too_much_is_not_written(tmp_path, cli, monkeypatch):
-    monkeypatch.setattr(quantize, "_CLIPS", np.array([0.1]))
+    monkeypatch.setattr(quantize, "_CLIP_RATIOS", np.array([0.1]))
     (model := tmp_path / "m.onnx").write_text("the old one")
     assert "loses more than 1 " in cli(*to_int8(bundled.SEGMENTER, model), *CAMERA, fails=True)
     assert model.read_text() == "the old one"

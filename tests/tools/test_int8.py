@@ -1,3 +1,5 @@
+import re
+import sys
 from dataclasses import replace
 
 import cv2
@@ -6,6 +8,7 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
+from benchmarks.coco import CocoVal50
 from ringsight import bundled
 from ringsight.capture.footage import open_footage
 from ringsight.errors import ModelError
@@ -64,7 +67,7 @@ def test_both_networks_are_calibrated_through_views_and_flown(kind, tmp_path, cl
 
 
 def test_real_weights_keep_their_score_and_build_an_engine(
-    data, stock_onnx, tmp_path, cli, fake_gpu
+    data, stock_onnx, tmp_path, cli, fake_gpu, monkeypatch
 ):
     footage = data / "coco128-seg/images/train2017"
     told = cli(
@@ -75,6 +78,18 @@ def test_real_weights_keep_their_score_and_build_an_engine(
     )
     assert "mask mAP50 goes from 54.7 to" in told
     assert fake_gpu.state.builds == 1
+
+    # Ultralytics runs and decodes both files itself, so none of our code is in these scores.
+    for double in ("cupy", "tensorrt"):  # which torch would inspect
+        monkeypatch.delitem(sys.modules, double)
+    coco = CocoVal50(data)
+    their_fp32 = coco.ultralytics(stock_onnx, threshold=0.001)
+    their_int8 = coco.ultralytics(tmp_path / "m.onnx", threshold=0.001)
+    our_fp32, our_int8 = map(float, re.search(r"goes from ([\d.]+) to ([\d.]+)", told).groups())
+    assert our_fp32 == pytest.approx(their_fp32, abs=0.5)
+    assert our_int8 == pytest.approx(their_int8, abs=1)
+    assert our_int8 >= their_fp32 - 1.5
+    assert their_int8 >= their_fp32 - 1.5
 
 
 def test_a_model_that_loses_too_much_is_not_written(tmp_path, cli, monkeypatch):

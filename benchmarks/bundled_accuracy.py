@@ -25,8 +25,7 @@ from ringsight_simulation.snapshots import random_moment
 from ringsight_simulation.truth import Truth, longer_side_px
 from ringsight_simulation.truth_file import TruthFile
 from ringsight_simulation.world import make_world
-from ringsight_training.detector.evaluation import Notes
-from ringsight_training.detector.metrics import evaluated
+from ringsight_training.detector.evaluation import CocoResults, run_coco_eval
 
 FIRST_SEED = 100  # training has those from 1000 on, and the clip one under 100
 CONFIG = load_config(bundled.CONFIG)
@@ -87,8 +86,8 @@ def _entry(image_id: int, one, mask: np.ndarray) -> dict:
 def _ap50(true: list[dict], found: list[dict], images: int, size_px) -> dict[str, float]:
     sizes = [{"id": n, "width": size_px[0], "height": size_px[1]} for n in range(images)]
     true, found = ([one | {"id": n} for n, one in enumerate(own, 1)] for own in (true, found))
-    notes = Notes(list(MOVERS), None, sizes, true)
-    evaluation = evaluated(notes, found, "segm", [(SMALL_PX + 1e-6, 1e10)], iou=0.5)
+    notes = CocoResults(list(MOVERS), None, sizes, true)
+    evaluation = run_coco_eval(notes, found, "segm", [(SMALL_PX + 1e-6, 1e10)], iou=0.5)
     return dict(
         zip(MOVERS, evaluation.eval["precision"][0, :, :, 0, 0].mean(axis=0).tolist(), strict=True)
     )

@@ -7,8 +7,8 @@ import numpy as np
 from faster_coco_eval import COCO
 
 from benchmarks.data import data_folder
-from ringsight_training.dataset.polygons import parts_of, polygon_of
-from ringsight_training.dataset.things import Patch
+from ringsight_training.dataset.annotations import Patch
+from ringsight_training.dataset.polygons import join_polygons, trace_polygons
 
 
 def round_trip_ious(data: Path) -> dict[str, list[float]]:
@@ -18,12 +18,14 @@ def round_trip_ious(data: Path) -> dict[str, list[float]]:
         mask = coco.annToMask(entry) > 0
         if entry["iscrowd"] or not mask.any():
             continue
-        parts = parts_of(Patch.around(mask))
+        parts = trace_polygons(Patch.around(mask))
         backs = (
             coco.annToMask(
                 entry | {"segmentation": [part.round(2).ravel().tolist() for part in parts]}
             ),
-            cv2.fillPoly(np.zeros(mask.shape, np.uint8), [polygon_of(parts).astype(np.int32)], 1),
+            cv2.fillPoly(
+                np.zeros(mask.shape, np.uint8), [join_polygons(parts).astype(np.int32)], 1
+            ),
         )
         for own, back in zip(ious.values(), backs, strict=True):
             own.append((mask & (back > 0)).sum() / (mask | (back > 0)).sum())

@@ -19,11 +19,16 @@ from ringsight.runtime.backends import open_engine
 from ringsight.runtime.parity import Precision, outputs_for
 from ringsight.views.camera_setup import CameraSetup
 from ringsight.views.table import FILL_LEVEL
-from ringsight_training.dataset.things import Annotation, Patch
-from ringsight_training.detector.evaluation import MIN_SCORE, MOST_OBJECTS, Notes, things_of
-from ringsight_training.detector.metrics import scores_of
-from ringsight_training.segmenter.classes import IGNORED
-from ringsight_training.segmenter.scores import confusion, iou_by_class
+from ringsight_training.dataset.annotations import Annotation, Patch
+from ringsight_training.dataset.class_lists import IGNORED
+from ringsight_training.detector.evaluation import (
+    MAX_DETECTIONS,
+    MIN_SCORE,
+    CocoResults,
+    detection_scores,
+    to_annotations,
+)
+from ringsight_training.segmenter.metrics import confusion, iou_by_class
 
 _CONFIDENT, _REPORTED = 0.4, DetectorSettings().score_threshold
 _SMALL_PX = 32
@@ -46,12 +51,12 @@ class DetectorCheck:
         self, network: Network, precision: Precision, pictures: Sequence[Image]
     ) -> tuple[list[list[Annotation]], list[str]]:
         assert isinstance(network, Detector)
-        settings = DetectorSettings(score_threshold=MIN_SCORE, max_detections=MOST_OBJECTS)
+        settings = DetectorSettings(score_threshold=MIN_SCORE, max_detections=MAX_DETECTIONS)
         engine = open_engine(network, "cpu", precision, lambda: pictures[:1])
         pipeline = Pipeline(network.with_settings(settings), engine, CameraSetup())
         labels = list(pipeline.network.labels)
         results = (pipeline.process(Frame((picture,))) for picture in pictures)
-        return [things_of(one.detections, labels, self._size_px) for one in results], labels
+        return [to_annotations(one.detections, labels, self._size_px) for one in results], labels
 
     def _mirrored(self, thing: Annotation) -> Annotation:
         (left, top, right, bottom), patch, width = thing.box, thing.shape, self._size_px[0]
@@ -67,10 +72,10 @@ class DetectorCheck:
             )
         means = []
         for found in (self._full, self._int8):
-            notes = Notes(self._labels, None)
+            notes = CocoResults(self._labels, None)
             for truth, things in zip(self._truth, found, strict=True):
                 notes.add(self._size_px, truth, things)
-            rows = scores_of(notes, _REPORTED)["by_class"].values()
+            rows = detection_scores(notes, _REPORTED)["by_class"].values()
             weights = [min(row["objects"], _MIN_OBJECTS) for row in rows]
             means.append(float(np.average([row["mask_map50"] for row in rows], weights=weights)))
         return "mask mAP50", means[0], means[1]

@@ -12,8 +12,7 @@ from ringsight.networks.semantic import SEAM, aerial_pass_metadata, append_label
 from ringsight.runtime.engine import Device, Engine
 from ringsight.views.planner import round_up_to_stride
 from ringsight_export.torch_engine import trace_to_onnx
-from ringsight_training.segmenter.checkpoint import load_checkpoint
-from ringsight_training.segmenter.engine import CheckpointEngine
+from ringsight_training.segmenter.checkpoint import CheckpointEngine, load_checkpoint
 from ringsight_training.segmenter.network import AerialPass
 
 

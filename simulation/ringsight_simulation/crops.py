@@ -15,8 +15,8 @@ from ringsight.views.table import UNSEEN, build_table
 from ringsight_simulation.classes import MOVERS
 from ringsight_simulation.flights import Pose
 from ringsight_simulation.rendering import Shot
-from ringsight_training.dataset.polygons import parts_of, polygon_of, yolo_line
-from ringsight_training.dataset.things import Patch
+from ringsight_training.dataset.annotations import Patch
+from ringsight_training.dataset.polygons import join_polygons, trace_polygons, yolo_line
 
 CROP_PX = 256
 _AIMED_CROPS = 5  # and one more at random, for the empty sky and field
@@ -55,7 +55,7 @@ class Cropper:
             window = slice(top, top + size[0]), slice(left, left + size[1])
             present, areas = np.unique(ids[window], return_counts=True)
             lines = [
-                yolo_line(movers[one], polygon_of(parts_of(patch)) / size[::-1])
+                yolo_line(movers[one], join_polygons(trace_polygons(patch)) / size[::-1])
                 for one in present[areas >= _FEWEST_PIXELS].tolist()
                 if one in movers and (patch := Patch.around(ids[window] == one))
             ]

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 from ringsight import load_lens
 from ringsight.geometry.outlines import rasterize
-from ringsight_training.detector.data import read_yolo_set
+from ringsight_training.detector.data import DetectorDataset
 from tests.support.color_segmenter import write_color_segmenter
 from tests.support.scenes import write_video
 from tests.tools.shapes import BOXES, SIZE, iou, labelled, painted, photo, write_source
@@ -69,7 +69,7 @@ def test_labels_follow_the_pixels(form, tmp_path, cli):
                 )
     assert sides == {"a": ["train"] * 12, "b": ["train"] * 12, "c": ["val"] * 2}
     if form not in ("boxes", "visdrone"):
-        assert read_yolo_set(out).names == ["red", "blue"]
+        assert DetectorDataset(out).names == ["red", "blue"]
 
 
 RING = """\
@@ -235,3 +235,17 @@ def test_other_work_is_never_overwritten(tmp_path, cli):
     assert "other sources or options" in cli(*command, out, "--seed", 1, fails=True)
     assert "no empty folder" in cli(*command, tmp_path, fails=True)
     assert "lies in the source" in cli(*command, source / "new", fails=True)
+
+
+@pytest.mark.parametrize("finished", [True, False])
+def test_a_folder_of_0_3_0_is_refused_and_left_as_it_is(finished, tmp_path, cli):
+    source, out = write_source(tmp_path / "in", "yolo"), tmp_path / "out"
+    command = "dataset", "fisheye", source, "--size", 64, "-o", out
+    cli(*command)
+    (out / ".run").write_text("5f" * 32)  # a bare hash
+    if not finished:
+        (out / ".unfinished").mkdir()
+    before = {path: path.stat().st_mtime_ns for path in out.rglob("*")}
+    advice = "use it as it is" if finished else "finish it with that version"
+    assert f"by an earlier Ringsight; {advice}" in cli(*command, fails=True)
+    assert {path: path.stat().st_mtime_ns for path in out.rglob("*")} == before

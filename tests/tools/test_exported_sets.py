@@ -6,17 +6,18 @@ import shutil
 import cv2
 import pytest
 
-from ringsight_training.dataset.coco import run_lengths
-from ringsight_training.dataset.reading import Reading, read_sources
-from ringsight_training.dataset.splits import Splitting, divided
-from ringsight_training.dataset.things import Annotation
+from ringsight_training.dataset.annotations import Annotation
+from ringsight_training.dataset.polygons import encode_rle
+from ringsight_training.dataset.reader import ReadOptions, read_dataset
+from ringsight_training.dataset.splits import SplitOptions, assign_splits
 from ringsight_training.errors import DataError
 from tests.support.scenes import write_video
 from tests.tools.shapes import SIZE, photo, write_source
 
 
 def read(scratch, *sources, **splitting):
-    return divided(read_sources(sources, Reading(scratch=scratch)).items, Splitting(**splitting))
+    data = read_dataset(sources, ReadOptions(), frame_folder=scratch)
+    return assign_splits(data.items, SplitOptions(**splitting))
 
 
 def edit_json(path, change):
@@ -30,10 +31,10 @@ def edit_json(path, change):
 )
 def test_a_mask_painted_in_cvat_is_an_object(attributes, crowd, tmp_path):
     source = write_source(tmp_path / "in", "coco")
-    mask = run_lengths(Annotation("red", (60, 50, 130, 100)).shape, SIZE)
+    mask = encode_rle(Annotation("red", (60, 50, 130, 100)).shape, SIZE)
     painted = {"segmentation": mask, "iscrowd": 1, "attributes": attributes}
     edit_json(source / "all.json", lambda content: content["annotations"][0].update(painted))
-    assert [thing.crowd for thing in read(tmp_path, source)[0].things(SIZE)] == [crowd, False]
+    assert [thing.crowd for thing in read(tmp_path, source)[0].annotations(SIZE)] == [crowd, False]
 
 
 def test_labels_in_the_wrong_folder_are_named(tmp_path):
@@ -71,7 +72,7 @@ def test_each_split_may_have_its_own_folder(together, tmp_path):
             (folder / "all.json").unlink()
     items = read(tmp_path, *[tmp_path / "in"] if together else (tmp_path / "in").iterdir())
     assert {(item.image.name[0], item.split) for item in items} == {("z", "train"), ("y", "val")}
-    assert all(len(item.things(SIZE)) == 2 for item in items)
+    assert all(len(item.annotations(SIZE)) == 2 for item in items)
 
 
 def test_a_video_id_in_two_files_is_one_video_if_the_names_agree(tmp_path):

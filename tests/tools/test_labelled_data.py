@@ -4,23 +4,26 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from ringsight.geometry.mounts import Mount
-from ringsight.lensfiles.load import load_lens
-from ringsight.views.camera_setup import CameraSetup
+from ringsight_training.dataset.class_lists import IGNORED
+from ringsight_training.dataset.folders import find_masked_images
+from ringsight_training.dataset.masks import read_mask_folders
+from ringsight_training.dataset.reader import ReadOptions
 from ringsight_training.errors import DataError
-from ringsight_training.segmenter.classes import IGNORED
-from ringsight_training.segmenter.crops import Crops
-from ringsight_training.segmenter.folders import find_pairs
-from ringsight_training.segmenter.lesson import Lesson
-from ringsight_training.segmenter.recipe import Recipe
-from ringsight_training.segmenter.source import Source
+from ringsight_training.inputs import InputOptions
+from ringsight_training.segmenter.data import CropDataset, SegmenterDataset
+from ringsight_training.segmenter.training import SegmenterRecipe
 from tests.support.color_model import RED
 from tests.support.scenes import KALIBR, bearing, fisheye
 from tests.tools.labelled import COLORS, save, scene, write_set
 
 
-def lesson(folder, **options):
-    return Lesson(Source(folder=folder, **options), Recipe(crop=64))
+def read(folder, panoramas=False, camera=None, **reading):
+    inputs = InputOptions(camera_overrides=camera or {})
+    return SegmenterDataset(folder, ReadOptions(**reading), inputs, panoramas)
+
+
+def weights_of(dataset):
+    return SegmenterRecipe().weights_for(dataset.class_pixels)
 
 
 def first_labels(found):
@@ -54,7 +57,7 @@ def test_layouts(tmp_path, image, mask, split):
     write_masks(tmp_path, lambda labels: labels, image, mask)
     save(tmp_path / "run.curves.png", scene(0)[0])
     (tmp_path / image.format("._0")).write_bytes(b"what macOS leaves")
-    assert [(pair.image, pair.mask, pair.split) for pair in find_pairs(tmp_path)] == [
+    assert [(item.image, item.mask_file, item.split) for item in find_masked_images(tmp_path)] == [
         (tmp_path / image.format(n), tmp_path / mask.format(n), split) for n in range(3)
     ]
 
@@ -79,7 +82,7 @@ INDEX_MASKS = {
 def test_index_masks_give_numbered_classes_however_they_are_saved(tmp_path, kind):
     write_masks(tmp_path, INDEX_MASKS[kind])
     save(tmp_path / "masks/2.png", scene(2)[1])
-    found = lesson(tmp_path)
+    found = read(tmp_path)
     assert found.classes.names == ("0", "1", "2")
     assert_array_equal(first_labels(found), scene(0)[1])
 
@@ -95,18 +98,18 @@ def test_index_masks_give_numbered_classes_however_they_are_saved(tmp_path, kind
 )
 def test_colour_masks_with_a_class_list(tmp_path, saved_as, name, text):
     (write_masks(tmp_path, saved_as) / name).write_bytes(text.encode())
-    found = lesson(tmp_path)
+    found = read(tmp_path)
     assert found.classes.names == ("grey", "red", "blue")
     assert_array_equal(first_labels(found), scene(0)[1])
 
 
 def test_colours_without_a_list_name_themselves(tmp_path):
-    found = lesson(write_masks(tmp_path, own_palette))
+    found = read(write_masks(tmp_path, own_palette))
     assert found.classes.names == ("#1E1EDC", "#787878", "#DC1E1E")
     assert_array_equal(first_labels(found), np.array([1, 2, 0])[scene(0)[1]])
     (tmp_path / "classes.txt").write_text("grey\nred\nblue")
     with pytest.raises(DataError, match="palettes differ"):
-        lesson(tmp_path)
+        read(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -121,19 +124,19 @@ def test_colours_without_a_list_name_themselves(tmp_path):
 )
 def test_merging_and_ignoring(tmp_path, classes, ignore, names, ids):
     (write_set(tmp_path, 3) / "classes.json").write_text(json.dumps(classes))
-    found = lesson(tmp_path, ignore=ignore)
+    found = read(tmp_path, ignore=ignore)
     assert found.classes.names == tuple(names)
     assert_array_equal(first_labels(found), np.array(ids)[scene(0)[1]])
 
 
 def test_255_is_ignored_unless_the_masks_are_black_and_white(tmp_path):
     labels = scene(0)[1]
-    found = lesson(write_masks(tmp_path / "a", lambda ids: np.uint8([0, 1, 255])[ids]))
+    found = read(write_masks(tmp_path / "a", lambda ids: np.uint8([0, 1, 255])[ids]))
     assert_array_equal(first_labels(found) == IGNORED, labels == 2)
-    found = lesson(write_masks(tmp_path / "b", lambda ids: ids == 2))
+    found = read(write_masks(tmp_path / "b", lambda ids: ids == 2))
     assert_array_equal(first_labels(found), labels == 2)
     (tmp_path / "b/classes.txt").write_text("ground\nwire\n")
-    assert_array_equal(first_labels(lesson(tmp_path / "b")), labels == 2)
+    assert_array_equal(first_labels(read(tmp_path / "b")), labels == 2)
 
 
 def test_cityscapes_and_uavid_bring_their_classes(tmp_path):
@@ -141,16 +144,16 @@ def test_cityscapes_and_uavid_bring_their_classes(tmp_path):
         paths = [f"{kind}/{split}/ulm/{{}}_{kind}" for kind in ("leftImg8bit", "gtFine")]
         for ending, saved_as in [("labelIds", np.uint8(ids).take), ("color", COLORS.__getitem__)]:
             write_masks(tmp_path / "c", saved_as, f"{paths[0]}.png", f"{paths[1]}_{ending}.png")
-    found = lesson(tmp_path / "c")
+    found = read(tmp_path / "c")
     assert len(found.classes.names) == 19
     assert_array_equal(first_labels(found), np.array([0, 13, IGNORED])[scene(0)[1]])
-    assert {pair.split for pair in Source(folder=tmp_path / "c").pairs()} == {"train"}
+    assert {item.split for item in read_mask_folders(tmp_path / "c")} == {"train"}
 
     colors = np.uint8([(0, 0, 0), (128, 64, 128), (64, 64, 0)])
     paths = [f"uavid_train/seq1/{kind}/00{{}}00.png" for kind in ("Images", "Labels")]
     write_masks(tmp_path / "u", colors.__getitem__, *paths)
     save(tmp_path / "u/uavid_test/seq21/Images/000000.png", scene(0)[0])
-    found = lesson(tmp_path / "u")
+    found = read(tmp_path / "u")
     assert {found.classes.names[n] for n in first_labels(found).flat} == {
         "clutter",
         "road",
@@ -178,29 +181,29 @@ def test_cityscapes_and_uavid_bring_their_classes(tmp_path):
 def test_faults_name_their_file(tmp_path, damage, cause):
     damage(write_set(tmp_path / "set", 3))
     with pytest.raises(DataError, match=cause):
-        lesson(tmp_path / "set")
+        read(tmp_path / "set")
 
 
 def test_test_images_and_held_out_folders_are_never_seen(tmp_path):
     for name in ("a", "b", "test"):
         write_set(tmp_path / name, 4)
-    found = lesson(tmp_path, hold_out=["b"])
-    assert [pair.image.parts[-3] for pair in found.train + found.val] == ["a"] * 4
+    found = read(tmp_path, hold_out=["b"])
+    assert [item.image.parts[-3] for item in found.train + found.val] == ["a"] * 4
     assert not set(found.train) & set(found.val)
 
 
 def test_public_sets(data):
-    found = lesson(data / "camvid")
+    found = read(data / "camvid")
     assert (len(found.train), len(found.val), found.classes.ids[11]) == (367, 26, IGNORED)
-    assert found.class_weights.argmax() == found.classes.names.index("bicyclist")
-    assert len(find_pairs(data / "camvid/test")) == 59
+    assert weights_of(found).argmax() == found.classes.names.index("bicyclist")
+    assert len(find_masked_images(data / "camvid/test")) == 59
     with pytest.raises(DataError, match=r"image_part_001.png has the colour #E2A929"):
-        lesson(data / "dubai")
+        read(data / "dubai")
 
 
 def test_labels_follow_the_pixels_into_crops(tmp_path):
-    found = lesson(write_set(tmp_path, 4), panoramas=True)
-    crops = Crops(found.samples, found.train, (64, 64), found.class_weights, seed=0)
+    found = read(write_set(tmp_path, 4), panoramas=True)
+    crops = CropDataset(found.samples, found.train, (64, 64), weights_of(found), seed=0)
     agreements, shifts = [], []
     for number in range(200):
         picture, labels = crops[0, number]
@@ -221,8 +224,8 @@ def test_only_panoramas_are_rolled(tmp_path):
     for path in (tmp_path / "images").iterdir():
         save(path, COLORS[labels])
     for panoramas in (True, False):
-        found = lesson(tmp_path, panoramas=panoramas)
-        crops = Crops(found.samples, found.train, (64, 64), found.class_weights, seed=0)
+        found = read(tmp_path, panoramas=panoramas)
+        crops = CropDataset(found.samples, found.train, (64, 64), weights_of(found), seed=0)
         assert any({1, 2} <= set(crops[0, n][1].flat) for n in range(30)) == panoramas
 
 
@@ -232,13 +235,11 @@ def test_frames_and_masks_are_unfolded_through_the_lens(tmp_path):
         save(tmp_path / f"images/{name}.png", picture[..., ::-1])
         save(tmp_path / f"masks/{name}.png", (picture == RED).all(axis=2).astype(np.uint8))
     (tmp_path / "lens.yaml").write_text(KALIBR)
-    found = lesson(
-        tmp_path, setup=CameraSetup(load_lens(tmp_path / "lens.yaml"), Mount(pitch_deg=-90))
-    )
+    found = read(tmp_path, camera={"lens": tmp_path / "lens.yaml", "mount": "down"})
     sample = found.samples.read(found.train[0])
     height, width = sample.labels.shape
     assert (found.samples.wraps, found.samples.domain, width) == (True, "views", 1024)
     centre = np.argwhere(sample.labels == 1).mean(axis=0) / (height, width)
     assert centre == pytest.approx([0.5, 0.75], abs=0.02)
-    is_red = sample.picture[..., 2].astype(int) - sample.picture[..., 1] > 127
+    is_red = sample.image[..., 2].astype(int) - sample.image[..., 1] > 127
     assert np.mean(is_red != (sample.labels == 1)) < 5e-4

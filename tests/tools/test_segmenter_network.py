@@ -6,13 +6,15 @@ import torch
 from torch.nn.functional import cross_entropy, one_hot
 from torch.testing import assert_close
 
+from ringsight_training.dataset.class_lists import IGNORED
 from ringsight_training.hardware import Hardware
-from ringsight_training.segmenter.classes import IGNORED
-from ringsight_training.segmenter.learner import Learner
-from ringsight_training.segmenter.loss import segmentation_loss
-from ringsight_training.segmenter.network import AerialPass, Edapp, Shape
-from ringsight_training.segmenter.recipe import Recipe
-from ringsight_training.segmenter.scores import confusion, iou_by_class, mean_iou
+from ringsight_training.segmenter.metrics import confusion, iou_by_class, mean_iou
+from ringsight_training.segmenter.network import AerialPass, Edapp, NetworkShape
+from ringsight_training.segmenter.training import (
+    NetworkOptimizer,
+    SegmenterRecipe,
+    segmentation_loss,
+)
 from tests.tools.labelled import scene
 
 pytestmark = pytest.mark.usefixtures("one_thread")
@@ -27,7 +29,7 @@ def _seeded():
 @torch.no_grad()
 def test_a_panorama_has_no_edge(width_px):
     """Far from the ends of many turns in a row, a plain network meets no edge either."""
-    network = AerialPass(Shape(3, width=0.125)).double().eval()
+    network = AerialPass(NetworkShape(3, width=0.125)).double().eval()
     for pool_of_all in network.context.overall.parameters():  # it would see the row's ends
         pool_of_all.zero_()
     turn = torch.rand(1, 3, 64, width_px, dtype=torch.float64)
@@ -54,7 +56,7 @@ def test_the_encoder_gives_timms_features(monkeypatch):
     images = torch.rand(4, 3, 64, 64)
     torch.optim.swa_utils.update_bn([images], theirs)
     monkeypatch.setattr(timm, "create_model", lambda *_, **__: copy.deepcopy(theirs))
-    ours = AerialPass(Shape(2)).encoder.eval()
+    ours = AerialPass(NetworkShape(2)).encoder.eval()
     ours.load_imagenet()
     assert_close(ours(images, 0)[-1], theirs.eval().forward_features(images), atol=2e-3, rtol=1e-3)
     assert ours.layer3[1].conv1.weight.std() == pytest.approx((2 / 256 / 9) ** 0.5, rel=0.01)
@@ -76,10 +78,12 @@ def test_the_loss_is_weighted_cross_entropy_plus_soft_iou():
 def test_each_precision_learns(dtype):
     """FP16, with its loss scaling, is what an older GPU gets."""
     pictures, labels = (torch.tensor(np.array(n)) for n in zip(*map(scene, (0, 1)), strict=True))
-    recipe = Recipe(width=0.125, learning_rate=1e-2)
+    recipe = SegmenterRecipe(width=0.125, learning_rate=1e-2)
     hardware = Hardware(torch.device("cpu"), dtype)
-    learner = Learner(AerialPass(Shape(3, recipe.width)), recipe, np.ones(3), hardware)
-    losses = [learner.learn(pictures, labels, done=0) for _ in range(10)]
+    optimizer = NetworkOptimizer(
+        AerialPass(NetworkShape(3, recipe.width)), recipe, np.ones(3), hardware
+    )
+    losses = [optimizer.step(pictures, labels, done=0) for _ in range(10)]
     assert losses[-1] < 0.7 * losses[0]
 
 

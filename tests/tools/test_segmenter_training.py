@@ -18,7 +18,7 @@ from ringsight.views.camera import Camera
 from ringsight_export import segmenter as exporter
 from ringsight_export.export import ExportJob, export
 from ringsight_training.segmenter.checkpoint import load_checkpoint
-from ringsight_training.segmenter.learner import Learner
+from ringsight_training.segmenter.training import NetworkOptimizer
 from tests.support.color_model import RED
 from tests.support.color_segmenter import (
     label_map,
@@ -149,7 +149,7 @@ def test_a_stopped_run_resumes_to_the_same_weights(blocks, tmp_path, monkeypatch
 
 def test_a_run_that_diverges_keeps_the_older_file(trained, blocks, tmp_path, monkeypatch, capsys):
     path = shutil.copy(trained, tmp_path / "m.pt")
-    monkeypatch.setattr(Learner, "learn", lambda *_: torch.tensor(float("nan")))
+    monkeypatch.setattr(NetworkOptimizer, "step", lambda *_: torch.tensor(float("nan")))
     assert train(blocks, path) == 1
     assert "NaN in epoch 1" in capsys.readouterr().err
     assert path.read_bytes() == trained.read_bytes()

@@ -19,8 +19,8 @@ from ringsight_export.checkpoint import load_checkpoint
 from ringsight_simulation.rendering import render
 from ringsight_simulation.truth_file import TruthFile
 from ringsight_simulation.world import make_world
-from ringsight_training.detector.data import read_yolo_set
-from ringsight_training.segmenter.folders import find_pairs
+from ringsight_training.dataset.folders import find_masked_images
+from ringsight_training.detector.data import DetectorDataset
 from tests.support.processes import assert_refused, command, ringsight
 
 LENS = """ringsight_lens: 1
@@ -96,9 +96,9 @@ def test_a_folder_in_use_is_left_alone_and_a_stop_leaves_nothing(lens, tmp_path)
 
 
 def test_a_training_set_suits_both_trainers_and_splits_by_world(images):
-    splits = {pair.image.stem: pair.split for pair in find_pairs(images / "segmenter")}
+    splits = {item.image.stem: item.split for item in find_masked_images(images / "segmenter")}
     assert splits == {"1000": "train", "1001": "train", "1002": "val"}
-    found = read_yolo_set(images / "detector")
+    found = DetectorDataset(images / "detector")
     assert found.names == ["car", "person"]
     assert {path.stem[:4] for path in found.train} == {"1000", "1001"}
     assert {path.stem[:4] for path in found.val} == {"1002"}
@@ -112,7 +112,7 @@ def test_a_training_set_suits_both_trainers_and_splits_by_world(images):
         ("train/labels/1000-1.txt", "0 0 0 64 0 64 nan", "outside its image"),
         ("val/labels/1002-0.txt", "car 0 0 1 0 1 1", "not all numbers"),
         ("val/images/1002-0.jpg", "no picture", "1002-0.jpg is cut"),
-        ("data.yaml", "train: train\nnames: [car]", "has no val"),
+        ("data.yaml", "train: train\nval: val", "has no names"),
         ("data.yaml", "train: train\nval: gone\nnames: [a, b]\ndownload: x", "no images in .*gone"),
     ],
 )
@@ -120,7 +120,7 @@ def test_bad_data_is_named(images, tmp_path, name, content, words):
     folder = shutil.copytree(images / "detector", tmp_path / "data")
     (folder / name).write_text(content)
     with pytest.raises(RingsightError, match=words):
-        read_yolo_set(folder)
+        DetectorDataset(folder)
 
 
 # Fails the run if it looks up a host, or reaches for one.

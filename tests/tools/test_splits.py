@@ -4,9 +4,9 @@ import cv2
 import numpy as np
 import pytest
 
-from ringsight_training.dataset.reading import Reading, read_sources
-from ringsight_training.dataset.splits import Splitting, divided, with_videos
-from ringsight_training.dataset.things import Item
+from ringsight_training.dataset.annotations import Item
+from ringsight_training.dataset.reader import ReadOptions, read_dataset
+from ringsight_training.dataset.splits import SplitOptions, assign_splits, identify_videos
 
 
 @pytest.mark.parametrize(
@@ -27,9 +27,11 @@ from ringsight_training.dataset.things import Item
     ],
 )
 def test_a_video_lies_on_one_side(names, videos, tmp_path):
-    items = with_videos([[Item(image=tmp_path / f"{n}.jpg") for n in names.split(",")]], False)
+    items = identify_videos([[Item(image=tmp_path / f"{n}.jpg") for n in names.split(",")]], False)
     assert len({item.name for item in items}) == len(items)
-    sides = {(item.video or item.origin, item.split) for item in divided(items, Splitting(0.4))}
+    sides = {
+        (item.video or item.origin, item.split) for item in assign_splits(items, SplitOptions(0.4))
+    }
     assert len(sides) == videos
     assert len({side for _, side in sides}) == min(videos, 2)
 
@@ -39,7 +41,10 @@ def test_a_sources_own_split_is_mended(tmp_path):
     items = [
         Item(image=tmp_path / side / f"{name}.jpg", split=side) for name, side in places.items()
     ]
-    sides = {item.name: item.split for item in divided(with_videos([items], False), Splitting())}
+    sides = {
+        item.name: item.split
+        for item in assign_splits(identify_videos([items], False), SplitOptions())
+    }
     assert sides == places | {"a-3": "train"}
 
 
@@ -48,7 +53,10 @@ def test_two_sources_of_numbered_frames_are_two_videos(name, tmp_path):
     sources = [
         [Item(image=tmp_path / one / f"{name.format(n)}.jpg") for n in range(5)] for one in "ab"
     ]
-    sides = {(item.video, item.split) for item in divided(with_videos(sources, False), Splitting())}
+    sides = {
+        (item.video, item.split)
+        for item in assign_splits(identify_videos(sources, False), SplitOptions())
+    }
     assert sides == {("a", "train"), ("b", "val")}
 
 
@@ -59,7 +67,10 @@ def test_numbers_that_begin_anew_in_each_split_keep_it(place, tmp_path):
         for side in ("train", "val", "test")
         for number in range(3)
     ]
-    sides = {item.image: item.split for item in divided(with_videos([items], False), Splitting())}
+    sides = {
+        item.image: item.split
+        for item in assign_splits(identify_videos([items], False), SplitOptions())
+    }
     assert sides == {item.image: item.split for item in items}
 
 
@@ -75,8 +86,10 @@ def test_videos_in_one_folder_of_numbers_are_told_by_their_looks(stills, tmp_pat
     ]
     for number, picture in enumerate(pans):
         cv2.imwrite(str(tmp_path / f"{number}.jpg"), picture)
-    items = read_sources([tmp_path], Reading(scratch=tmp_path, stills=stills)).items
-    sides = {int(item.name): (item.video, item.split) for item in divided(items, Splitting(0.3))}
+    items = read_dataset([tmp_path], ReadOptions(stills=stills), frame_folder=tmp_path).items
+    sides = {
+        int(item.name): (item.video, item.split) for item in assign_splits(items, SplitOptions(0.3))
+    }
     if stills:
         assert [sides[n] for n in range(15)] == [("", "train")] * 11 + [("", "val")] * 4
     else:

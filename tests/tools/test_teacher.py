@@ -13,11 +13,10 @@ from faster_coco_eval import COCO
 
 from ringsight.geometry.lens import pixel_grid
 from ringsight.views.camera import Camera
-from ringsight_training.dataset.names import Merging
-from ringsight_training.dataset.projection import paper_lens
-from ringsight_training.dataset.things import DataSet
-from ringsight_training.teacher.labelling import _in_step_with
-from ringsight_training.teacher.sam import DEFAULT_TEACHER
+from ringsight_training.dataset.annotations import ClassMerger, Dataset
+from ringsight_training.dataset.fisheye import paper_lens
+from ringsight_training.teacher import labelling
+from ringsight_training.teacher.models import DEFAULT_TEACHER
 from ringsight_training.teacher.windows import windows_for
 from tests.support.color_model import RED
 from tests.support.color_segmenter import write_color_segmenter
@@ -150,7 +149,7 @@ def test_the_views_show_all_of_a_fisheye(side_px):
 
 
 def test_a_detectors_classes_are_named_as_the_labelled_images_name_them():
-    data = DataSet(["Bus", "bike"], [], merged={"bicycle": "bike"})
+    data = Dataset(["Bus", "bike"], [], merged={"bicycle": "bike"})
     labels = ["bus", "truck", "bicycle", "person", "dog"]
-    named = map(_in_step_with(data, Merging(), labels).target, labels)
+    named = map(labelling._merger_for_detector(data, ClassMerger(), labels).target, labels)
     assert list(named) == ["Bus", "car", "bike", "person", None]

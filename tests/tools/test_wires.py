@@ -11,14 +11,12 @@ from ringsight.views.label_grid import LabelGrid
 from ringsight.views.planner import Planner
 from ringsight.views.table import build_table
 from ringsight.wire.segmented import pack_cells, unpack_cells
-from ringsight_training.dataset.projection import paper_lens
-from ringsight_training.segmenter.classes import ClassList
-from ringsight_training.segmenter.crops import random_crop
-from ringsight_training.segmenter.folders import Pair
-from ringsight_training.segmenter.samples import Sample, Samples
-from ringsight_training.segmenter.scores import f1_by_class, near_counts
-from ringsight_training.segmenter.source import Source
-from ringsight_training.segmenter.survey import survey
+from ringsight_training.dataset.annotations import Item
+from ringsight_training.dataset.class_lists import ClassList
+from ringsight_training.dataset.fisheye import paper_lens
+from ringsight_training.dataset.masks import scan_masks
+from ringsight_training.segmenter.data import Sample, SampleLoader, random_crop
+from ringsight_training.segmenter.metrics import counts_within_tolerance, f1_by_class
 
 
 def pieces(labels):
@@ -38,16 +36,12 @@ def test_a_wire_stays_whole_at_any_training_scale(seed):
 @pytest.mark.parametrize("pitch_deg", [0, -90])
 def test_a_wire_stays_whole_through_views_and_the_wire_format(pitch_deg, tmp_path):
     mask = cv2.line(np.zeros((1200, 1200), np.uint8), (350, 250), (900, 330), 1)
-    pair = Pair(tmp_path / "a.png", tmp_path / "a_mask.png", "")
-    cv2.imwrite(str(pair.image), mask + 100)
-    cv2.imwrite(str(pair.mask), mask)
+    item = Item(image=tmp_path / "a.png", label_file=tmp_path / "a_mask.png")
+    cv2.imwrite(str(item.image), mask + 100)
+    cv2.imwrite(str(item.mask_file), mask)
     setup, size_px = CameraSetup(paper_lens(1200), Mount(pitch_deg=pitch_deg)), (768, 224)
-    classes = ClassList.of([("sky", 0), ("wire", 1)])
-    labels = (
-        Samples(survey([pair]), classes, Source(folder=tmp_path, setup=setup, size_px=size_px))
-        .read(pair)
-        .labels
-    )
+    classes = ClassList.from_entries([("sky", 0), ("wire", 1)])
+    labels = SampleLoader(scan_masks([item]), classes, setup, size_px).read(item).labels
     layout = Planner(
         Camera((1200, 1200), setup.lens, setup.mount, (0, np.pi / 2))
     ).segmenter_layout(size_px, "images", wraps=False)
@@ -58,7 +52,7 @@ def test_a_wire_stays_whole_through_views_and_the_wire_format(pitch_deg, tmp_pat
 def test_f1_forgives_what_lies_within_the_tolerance():
     truth, predicted = np.zeros((2, 40, 40), np.uint8)
     truth[10], predicted[13], predicted[30] = 1, 1, 1
-    scores = [f1_by_class(near_counts(truth, predicted, 3, px)) for px in (2.9, 3)]
+    scores = [f1_by_class(counts_within_tolerance(truth, predicted, 3, px)) for px in (2.9, 3)]
     assert (scores[0][1], scores[1][1]) == (
         0,
         pytest.approx(2 / 3),

@@ -1,4 +1,4 @@
-"""Faults in what a user trains on, or with."""
+"""The errors of the data set and training commands."""
 
 from ringsight.errors import RingsightError
 
@@ -8,4 +8,4 @@ class DataError(RingsightError):
 
 
 class TrainingError(RingsightError):
-    """A run cannot start or go on."""
+    """A training run cannot start or continue."""

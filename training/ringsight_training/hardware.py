@@ -1,10 +1,10 @@
-"""The device, the precision and the other processes that a run has."""
+"""The device, the precision and the distributed processes of a run."""
 
 import ctypes
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import torch
@@ -26,23 +26,24 @@ class Hardware:
     processes: int = 1
 
     @property
-    def leads(self) -> bool:
-        """Only the first process reports and writes."""
+    def is_main(self) -> bool:
+        """Whether this is the first process, which alone reports and writes files."""
         return self.rank == 0
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
 
-    def summed(self, values: torch.Tensor) -> torch.Tensor:
+    def all_sum(self, values: torch.Tensor) -> torch.Tensor:
+        """Sums a tensor over all processes."""
         values = values.to(self.device)
         if self.processes > 1:
             distributed.all_reduce(values)
         return values.cpu()
 
-    def from_leader(self, make: Callable[[], _T]) -> _T:
-        """Other machines may lack the leader's files. Its errors are raised everywhere."""
+    def from_main(self, make: Callable[[], _T]) -> _T:
+        """Calls `make` in the main process, and shares its result or error with all others."""
         box: list[Any] = [None]
-        if self.leads:
+        if self.is_main:
             try:
                 box = [make()]
             except RingsightError as error:
@@ -51,17 +52,16 @@ class Hardware:
             distributed.broadcast_object_list(box)
         if isinstance(box[0], RingsightError):
             raise box[0]
-        made: _T = box[0]
-        return made
+        result: _T = box[0]
+        return result
 
     def __str__(self) -> str:
-        many = f"{self.processes} processes on " if self.processes > 1 else ""
-        return f"{many}{self.device.type} in {str(self.dtype).removeprefix('torch.')}"
+        prefix = f"{self.processes} processes on " if self.processes > 1 else ""
+        return f"{prefix}{self.device.type} in {str(self.dtype).removeprefix('torch.')}"
 
 
-@contextmanager
-def open_hardware(device: str, mixed_precision: bool) -> Iterator[Hardware]:
-    """Joins the other processes if torchrun started this one. `device` is auto, cpu or cuda."""
+def choose_hardware(device: str, mixed_precision: bool) -> Hardware:
+    """Chooses this process's device, which is auto, cpu or cuda, and its precision."""
     local_rank = int(os.environ.get("LOCAL_RANK", 0))
     if device == "cuda" or (device == "auto" and torch.cuda.is_available()):
         if local_rank >= torch.cuda.device_count():
@@ -77,19 +77,24 @@ def open_hardware(device: str, mixed_precision: bool) -> Iterator[Hardware]:
         chosen = torch.device("cpu")
         half = torch.bfloat16 if cpu_has_bfloat16() else torch.float32
         _keep_freed_memory()
-    dtype = half if mixed_precision else torch.float32
+    return Hardware(chosen, half if mixed_precision else torch.float32)
+
+
+@contextmanager
+def process_group(hardware: Hardware) -> Iterator[Hardware]:
+    """Joins the other processes, if torchrun started this one."""
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
-        yield Hardware(chosen, dtype)
+        yield hardware
         return
-    distributed.init_process_group("nccl" if chosen.type == "cuda" else "gloo")
+    distributed.init_process_group("nccl" if hardware.device.type == "cuda" else "gloo")
     try:
-        yield Hardware(chosen, dtype, distributed.get_rank(), distributed.get_world_size())
+        yield replace(hardware, rank=distributed.get_rank(), processes=distributed.get_world_size())
     finally:
         distributed.destroy_process_group()
 
 
 def _keep_freed_memory() -> None:
-    """glibc hands each large tensor back to the kernel, and a quarter of a step is page faults."""
+    """Stops glibc from returning freed tensors to the kernel: page faults cost 25% of a step."""
     with suppress(OSError, AttributeError):
         mallopt = ctypes.CDLL("libc.so.6").mallopt
         mallopt(_M_MMAP_MAX, 0)

@@ -1,12 +1,13 @@
-"""What the commands that read labelled images share."""
+"""The options of the commands that read data sets, and their conversion to typed settings."""
 
 from __future__ import annotations
 
 import argparse
-from collections.abc import Iterator
+import inspect
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ringsight.cli.options import (
     add_camera_options,
@@ -15,13 +16,12 @@ from ringsight.cli.options import (
     chosen_camera,
     names,
 )
-from ringsight.cli.settings import config_from
-from ringsight.errors import BackendError, first_line
+from ringsight.errors import BackendError, ConfigError, first_line
 
 if TYPE_CHECKING:
-    from ringsight.config import CameraConfig
-    from ringsight_training.dataset.reading import Reading
-    from ringsight_training.segmenter.source import Source
+    from ringsight_training.inputs import InputOptions
+
+_T = TypeVar("_T")
 
 
 def add_data_options(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
@@ -42,21 +42,9 @@ def add_class_options(group: argparse._ArgumentGroup) -> None:
 
 def add_merging_options(group: argparse._ArgumentGroup) -> None:
     add = group.add_argument
-    add(
-        "--keep",
-        type=names,
-        default=[],
-        metavar="A,B",
-        help="only these; car, person, tree, building and wire take in their kin",
-    )
-    add(
-        "--merge",
-        type=_merge,
-        action="append",
-        default=[],
-        metavar="NEW=A,B",
-        help="one class from several",
-    )
+    keep = "only these; car, person, tree, building and wire take in their kin"
+    add("--keep", type=names, default=[], metavar="A,B", help=keep)
+    add("--merge", type=_merge, action="append", default=[], metavar="NEW=A,B", help="as one class")
 
 
 def _merge(text: str) -> tuple[str, list[str]]:
@@ -66,49 +54,40 @@ def _merge(text: str) -> tuple[str, list[str]]:
     return target.strip(), names(members)
 
 
-def reading_from(options: argparse.Namespace, scratch: Path) -> Reading:
-    from ringsight_training.dataset.names import Merging
-    from ringsight_training.dataset.reading import Reading
+def settings_from(kind: Callable[..., _T], options: argparse.Namespace, **more: Any) -> _T:
+    """Builds a settings class from `more`, and from the given options that its fields name."""
+    from pydantic import ValidationError
 
-    merging = Merging(options.keep, options.merge)
-    return Reading(
-        scratch=scratch, merging=merging, class_file=options.classes, ignore=options.ignore
-    )
-
-
-def camera_for(options: argparse.Namespace, recorded: CameraConfig | None = None) -> CameraConfig:
-    """The options over the config's camera, or else over the one that a data set has recorded."""
-    from ringsight.config import CameraConfig, overridden
-
-    camera = CameraConfig() if options.lens or not recorded else recorded
-    if cameras := config_from(options).cameras:
-        stated = cameras[chosen_camera(options.camera, list(cameras), options.config)]
-        camera = stated.model_copy(update={"lens": stated.lens or camera.lens})
-    return overridden(camera, vars(options))
+    given = {name: value for name, value in (vars(options) | more).items() if value is not None}
+    try:
+        return kind(**{n: given[n] for n in inspect.signature(kind).parameters if n in given})
+    except ValidationError as error:
+        last = error.errors()[-1]
+        option = str(last["loc"][0]).replace("_", "-")
+        raise ConfigError(f"--{option} is wrong; {last['msg'].lower()}") from None
 
 
-def source_from(options: argparse.Namespace) -> Source:
-    from ringsight.config import build_setup, overridden
-    from ringsight.runtime.model import check_input_size
-    from ringsight_training.dataset.reading import recorded_camera
-    from ringsight_training.dataset.writer import own_class_file
-    from ringsight_training.segmenter.source import Source
+def job_from(kind: Callable[..., _T], options: argparse.Namespace, **more: Any) -> _T:
+    """Builds a job that reads a data set through a camera."""
+    from ringsight_training.dataset.annotations import ClassMerger
+    from ringsight_training.dataset.reader import ReadOptions
 
-    given = {"input_size": options.input_size, "views": options.views}
-    segmenter = overridden(config_from(options).segmenter, given)
-    if size_px := segmenter.input_size:
-        check_input_size(size_px)
-    return Source(
-        folder=options.data,
-        class_file=options.classes or own_class_file(options.data),
-        ignore=options.ignore,
-        setup=build_setup(
-            overridden(
-                camera_for(options, recorded_camera(options.data)), {"views": segmenter.views}
-            )
-        ),
-        size_px=size_px,
-    )
+    merger = settings_from(ClassMerger, options)
+    reading = settings_from(ReadOptions, options, class_file=options.classes, merger=merger)
+    return settings_from(kind, options, reading=reading, inputs=input_options_from(options), **more)
+
+
+def input_options_from(options: argparse.Namespace) -> InputOptions:
+    from ringsight.config import CameraConfig, DetectorConfig, load_config, overridden
+    from ringsight_training.inputs import InputOptions
+
+    config, camera = load_config(options.config) if options.config else None, None
+    if config and config.cameras:
+        camera = chosen_camera(options.camera, list(config.cameras), options.config)
+    given = {name: value for name, value in vars(options).items() if value is not None}
+    overrides = {name: given[name] for name in CameraConfig.model_fields if name in given}
+    size = overridden(DetectorConfig(), {"input_size": given.get("input_size")}).input_size
+    return InputOptions(config, camera, overrides, size)
 
 
 @contextmanager

@@ -2,21 +2,26 @@
 
 import argparse
 import json
-import logging
 from pathlib import Path
 from typing import Any
 
-from ringsight.cli import evaluate_detector
 from ringsight.cli.data_options import (
     add_data_options,
     add_merging_options,
+    job_from,
     needs_train_extra,
-    source_from,
 )
 from ringsight.cli.options import add_runtime_options, between
 
-_log = logging.getLogger(__name__)
-_WORST_CASES = 6
+_COLUMNS = {
+    "objects": "objects",
+    "box_precision": "box P",
+    "box_recall": "box R",
+    "box_map50": "box mAP50",
+    "box_map50_95": "50-95",
+    "mask_map50": "mask mAP50",
+    "mask_map50_95": "50-95",
+}
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -27,72 +32,27 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add = add_data_options(parser).add_argument
     add("--split", choices=["test", "val", "train", "all"], help="(the first that there is)")
     add_merging_options(group := parser.add_argument_group("a detector"))
-    group.add_argument(
-        "--score-threshold", type=float, metavar="S", help="for precision and recall (0.25)"
-    )
+    add = group.add_argument
+    add("--score-threshold", type=float, metavar="S", help="for precision and recall (0.25)")
     add = parser.add_argument_group("a segmenter").add_argument
     add("--worst", type=Path, metavar="F", help="the picture of the worst cases (MODEL.worst.jpg)")
-    add(
-        "--tolerance",
-        type=between(0.0, 100.0),
-        metavar="PX",
-        help="also each class's F1 within this distance",
-    )
+    tolerance = "also each class's F1 within this distance"
+    add("--tolerance", dest="tolerance_px", type=between(0.0, 100.0), metavar="PX", help=tolerance)
     add = parser.add_argument_group("another segmenter, which gives logits").add_argument
-    add("--mean", type=float, nargs=3, default=(), metavar=("R", "G", "B"), help="for 0 to 1")
-    add("--std", type=float, nargs=3, default=(), metavar=("R", "G", "B"))
+    add("--mean", type=float, nargs=3, metavar=("R", "G", "B"), help="for 0 to 1")
+    add("--std", type=float, nargs=3, metavar=("R", "G", "B"))
 
 
 def run(options: argparse.Namespace) -> None:
-    report = scored(options)
-    table = _table if "miou" in report else evaluate_detector.table
+    with needs_train_extra("evaluating"):
+        from ringsight_training.evaluation import EvaluationJob, evaluate
+
+        report = evaluate(job_from(EvaluationJob, options))
+    table = _segmenter_table if "miou" in report else _detector_table
     print(json.dumps(report) if options.json else table(report))
 
 
-def scored(options: argparse.Namespace) -> dict[str, Any]:
-    from ringsight.networks.families import role_of
-
-    with needs_train_extra("evaluating"):
-        if not (options.mean or options.std) and role_of(options.model) == "detector":
-            return evaluate_detector.report(options)
-        return _report(options)
-
-
-def _report(options: argparse.Namespace) -> dict[str, Any]:
-    from ringsight_training.progress import with_progress
-    from ringsight_training.segmenter.evaluation import score
-    from ringsight_training.segmenter.folders import scoring_split
-    from ringsight_training.segmenter.scored_models import open_for_scoring
-    from ringsight_training.segmenter.worst_cases import check_picture_path, draw_worst_cases
-
-    source = source_from(options)
-    model, open_engine = open_for_scoring(
-        options.model,
-        source,
-        options.mean,
-        options.std,
-        options.backend or "auto",
-        options.precision or "fp16",
-    )
-    everything = source.pairs()
-    split, pairs = scoring_split(everything, options.split)
-    picture = options.worst or options.model.with_suffix(".worst.jpg")
-    check_picture_path(picture, everything)
-    scores = score(
-        model, open_engine, source, with_progress(pairs, "scoring"), _WORST_CASES, options.tolerance
-    )
-    report = {"model": str(options.model), "split": split, **scores.as_json()}
-    try:
-        draw_worst_cases(scores, picture)
-        report["worst_picture"] = str(picture)
-    except OSError as error:  # the model's folder may be read-only, and the scores still count
-        if options.worst:
-            raise
-        _log.warning("the worst cases are not drawn (%s); name a file with --worst", error)
-    return report
-
-
-def _table(report: dict[str, Any]) -> str:
+def _segmenter_table(report: dict[str, Any]) -> str:
     rows = [*report["iou"].items(), ("mean", report["miou"])]
     width = max(len(name) for name, _ in rows)
     lines = [
@@ -105,3 +65,26 @@ def _table(report: dict[str, Any]) -> str:
     if "worst_picture" in report:
         lines.append(f"the worst cases are in {report['worst_picture']}")
     return "\n".join(lines)
+
+
+def _detector_table(report: dict[str, Any]) -> str:
+    rings = [(f"{ring['from']} to {ring['to']}", ring) for ring in report["by_distance"]]
+    width = max(len(name) for name in [*report["by_class"], "100 to 180"])
+
+    def line(name: str, scores: dict[str, Any]) -> str:
+        texts = {key: f"{scores[key]:.1f}" for key in _COLUMNS if scores[key] is not None}
+        texts["objects"] = str(scores["objects"])
+        cells = (texts.get(key, "-").rjust(len(title)) for key, title in _COLUMNS.items())
+        return "  ".join([name.ljust(width), *cells])
+
+    by_model = f", against labels by {report['labelled_by']}" if report["labelled_by"] else ""
+    return "\n".join(
+        [
+            f"In per cent, on {report['images']} images ({report['split']}){by_model}. P and R are "
+            f"for scores over {report['score_threshold']:g}",
+            "  ".join([" " * width, *_COLUMNS.values()]),
+            *(line(*row) for row in [*report["by_class"].items(), ("all", report)]),
+            f"From the optical axis, in {report['distance_unit']}",
+            *(line(*row) for row in rings),
+        ]
+    )

@@ -1,22 +1,20 @@
 """Convert a checkpoint to ONNX and a TensorRT engine, checking each step against the last."""
 
 import argparse
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
-from ringsight.cli import evaluate
 from ringsight.cli.data_options import (
     add_class_options,
     add_merging_options,
-    camera_for,
+    input_options_from,
+    job_from,
 )
 from ringsight.cli.options import add_camera_options, add_config_choice, add_input_size
 from ringsight.cli.settings import config_from
 from ringsight.errors import ConfigError
 
-_MEASURES = {"miou": "mIoU", "mask_map50": "mask mAP50", "box_map50": "box mAP50"}
 _CAMERA = ("config", "lens", "mount", "mirrored", "field_deg", "mask", "views")
 
 
@@ -42,25 +40,14 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add_camera_options(parser)
 
 
-def _score(
-    options: argparse.Namespace, model: Path, precision: str, size_px: tuple[int, int]
-) -> tuple[str, float]:
-    """As `ringsight evaluate` would."""
-    evaluate.add_options(parser := argparse.ArgumentParser())
-    with TemporaryDirectory() as scratch:
-        given = {
-            "model": model,
-            "backend": "cpu",
-            "precision": precision,
-            "input_size": "{}x{}".format(*size_px),
-            "worst": Path(scratch, "a.jpg"),
-        }
-        defaults = vars(parser.parse_args(["", ""]))
-        report = evaluate.scored(argparse.Namespace(**defaults | vars(options) | given))
-    key = next(key for key in _MEASURES if report.get(key) is not None)
-    if not report[key] and precision == "fp32":
-        raise ConfigError(f"the model scores nothing on {options.data}; give labels of its classes")
-    return _MEASURES[key], report[key]
+def _scorer(
+    options: argparse.Namespace,
+) -> Callable[[Path, str, tuple[int, int]], tuple[str, float]]:
+    """Returns a function that scores a model file on --data, as `ringsight evaluate` would."""
+    from ringsight_training.evaluation import EvaluationJob, main_score
+
+    job = job_from(EvaluationJob, options, model=options.checkpoint, precision=None)
+    return partial(main_score, job)
 
 
 def _refuse(options: argparse.Namespace, names: Iterable[str], needed: str) -> None:
@@ -80,9 +67,12 @@ def run(options: argparse.Namespace) -> None:
     if options.precision == "int8":
         if not options.images:
             raise ConfigError("INT8 is calibrated on your footage; give it with --images")
-        score = partial(_score, options) if options.data else None
+        score = _scorer(options) if options.data else None
         calibration = Calibration(
-            options.images, build_setup(camera_for(options)), config_from(options), score
+            options.images,
+            build_setup(input_options_from(options).camera()),
+            config_from(options),
+            score,
         )
     else:
         _refuse(options, ["data", *_CAMERA], "--precision int8")

@@ -1,36 +1,61 @@
 """Train a network on your own labelled images."""
 
 import argparse
-import logging
 import os
-from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from ringsight.cli import train_detector
-from ringsight.cli.data_options import add_data_options, needs_train_extra, source_from
+from ringsight.cli.data_options import add_data_options, job_from, needs_train_extra, settings_from
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     networks = parser.add_subparsers(required=True, metavar="NETWORK")
-    summary = str(train_detector.__doc__)
-    detector = networks.add_parser("detector", help=summary, description=summary)
-    detector.set_defaults(train=train_detector.run)
-    train_detector.add_options(detector)
+    for name, add_own_options in (("detector", _add_detector), ("segmenter", _add_segmenter)):
+        summary = add_own_options.__doc__
+        network = networks.add_parser(name, help=summary, description=summary)
+        add = network.add_argument
+        add("-o", "--output", type=Path, required=True, metavar="CHECKPOINT", help="the best epoch")
+        add("--resume", action="store_true", help="go on from the last epoch that was saved")
+        add("--stills", action="store_true", help="numbered images are not frames of a video")
+        add_own_options(network)
 
-    summary = "The Aerial-PASS segmenter, from folders of images and masks."
-    segmenter = networks.add_parser("segmenter", help=summary, description=summary)
+
+def _add_detector(parser: argparse.ArgumentParser) -> None:
+    """A YOLO instance segmenter, as in AirEyeSeg, from a YOLO data set with polygons."""
+    parser.set_defaults(train=_train_detector)
+    parser.add_argument("data", type=Path, metavar="DATA", help="a data.yaml, or its folder")
+    start = parser.add_argument_group("network")
+    add = start.add_mutually_exclusive_group().add_argument
+    add("--from", dest="start", type=Path, metavar="CHECKPOINT", help="(yolov8s-seg.pt)")
+    add("--from-scratch", action="store_true", help="YOLOv8-seg with random weights")
+    add = start.add_argument
+    add("--width", type=float, metavar="W", help="from scratch: n has 0.25, s has 0.5 (0.5)")
+    add("--max-channels", type=int, metavar="N", help="from scratch: a cap before the width (1024)")
+
+    add = parser.add_argument_group("recipe").add_argument
+    add("--epochs", type=int, metavar="N", help="(100)")
+    add("--batch-size", type=int, metavar="N", help="over all GPUs (16)")
+    add("--image-size", type=int, metavar="PX", help="the longer side in training (1280)")
+    add("--learning-rate", type=float, metavar="R", help="for AdamW (Ultralytics chooses both)")
+    small_set = "fine-tune with care (under 2000 images)"
+    add("--small-set", action=argparse.BooleanOptionalAction, help=small_set)
+    add("--seed", type=int, metavar="N", help="(0)")
+    add("--device", metavar="D", help="auto, cpu, cuda, or GPUs such as 0,1 (auto)")
+    add("--fp32", action="store_true", help="no mixed precision")
+    other = "any other setting of Ultralytics' trainer"
+    add("--set", dest="settings", type=_setting, action="append", metavar="KEY=VALUE", help=other)
+
+
+def _add_segmenter(parser: argparse.ArgumentParser) -> None:
+    """The Aerial-PASS segmenter, from folders of images and masks."""
     # Under torchrun, Gloo's threads outlive their group.
-    segmenter.set_defaults(train=_train_segmenter, leaves_threads="LOCAL_RANK" in os.environ)
-    add = segmenter.add_argument
-    add("-o", "--output", type=Path, required=True, metavar="CHECKPOINT", help="the best epoch")
-    add("--resume", action="store_true", help="go on from the last epoch that was saved")
-
-    add = add_data_options(segmenter).add_argument
+    parser.set_defaults(train=_train_segmenter, leaves_threads="LOCAL_RANK" in os.environ)
+    add = add_data_options(parser).add_argument
     add("--hold-out", type=Path, action="append", default=[], metavar="FOLDER", help="never seen")
     add("--panoramas", action="store_true", help="each image is one full turn")
     add("--thin", action="append", default=[], metavar="CLASS", help="keep its lines unbroken")
 
-    add = segmenter.add_argument_group("recipe").add_argument
+    add = parser.add_argument_group("recipe").add_argument
     add("--epochs", type=int, metavar="N", help="(24)")
     add("--batch-size", type=int, metavar="N", help="in each process (8)")
     add("--crop", type=int, metavar="PX", help="the side of a training crop (256)")
@@ -44,6 +69,21 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--fp32", action="store_true", help="no mixed precision")
 
 
+def _setting(text: str) -> tuple[str, Any]:
+    import yaml
+
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError("write KEY=VALUE, such as mosaic=0")
+    try:
+        return key, float(value) if "." in value or "e" in value else int(value)
+    except ValueError:
+        try:
+            return key, yaml.safe_load(value)
+        except yaml.YAMLError:
+            return key, value
+
+
 def _weights(text: str) -> str | tuple[float, ...]:
     try:
         return text if text in ("balanced", "equal") else tuple(map(float, text.split(",")))
@@ -52,38 +92,26 @@ def _weights(text: str) -> str | tuple[float, ...]:
 
 
 def run(options: argparse.Namespace) -> None:
-    options.train(options)
+    with needs_train_extra("training"):
+        options.train(options)
+
+
+def _train_detector(options: argparse.Namespace) -> None:
+    from ringsight_export.checkpoint import find_checkpoint, load_checkpoint, load_ultralytics
+
+    load_ultralytics()
+    from ringsight_training.detector import training
+    from ringsight_training.progress import Reporter
+
+    recipe = settings_from(training.DetectorRecipe, options)
+    job = settings_from(training.DetectorTrainingJob, options, recipe=recipe)
+    training.train_detector(job, find_checkpoint, load_checkpoint, Reporter(options.flush_log))
 
 
 def _train_segmenter(options: argparse.Namespace) -> None:
-    with needs_train_extra("training"):
-        from ringsight_training.hardware import open_hardware
-        from ringsight_training.options import recipe_from
-        from ringsight_training.run_files import RunFiles
-        from ringsight_training.segmenter.lesson import Lesson
-        from ringsight_training.segmenter.recipe import Recipe
-        from ringsight_training.segmenter.training import Run
+    from ringsight_training.progress import Reporter
+    from ringsight_training.segmenter import training
 
-    recipe, files = recipe_from(Recipe, vars(options)), RunFiles.beside(options.output)
-    source = replace(
-        source_from(options),
-        hold_out=options.hold_out,
-        panoramas=options.panoramas,
-        thin=options.thin,
-    )
-    with open_hardware(options.device, mixed_precision=not options.fp32) as hardware:
-        if not hardware.leads:
-            logging.getLogger("ringsight").setLevel(logging.ERROR)
-        training = Run(Lesson(source, recipe), recipe, files, hardware, options.resume)
-        options.flush_log()
-        for epoch in training.epochs():
-            if hardware.leads:
-                minutes = (recipe.epochs - epoch.epoch) * epoch.seconds / 60
-                print(
-                    f"epoch {epoch.epoch}/{recipe.epochs}: loss {epoch.loss:.3f}, val mIoU "
-                    f"{epoch.val_miou:.1f}, {epoch.seconds:.0f} s, {minutes:.0f} min to go",
-                    flush=True,
-                )
-        if hardware.leads:
-            best = training.best
-            print(f"{files.best} holds epoch {best.epoch}, with val mIoU {best.val_miou:.1f}")
+    recipe = settings_from(training.SegmenterRecipe, options)
+    job = job_from(training.SegmenterTrainingJob, options, recipe=recipe)
+    training.train_segmenter(job, Reporter(options.flush_log))

@@ -1,1 +1,1 @@
-"""Data sets of objects: read in the usual formats, warped, and written as COCO and YOLO."""
+"""Data sets: read in the usual formats, split, warped, and written as COCO and YOLO."""

@@ -1,60 +1,67 @@
-"""Ultralytics' trainer: kept at home, and quicker on a CPU. Set its environment first."""
+"""Ultralytics' trainer and validator, made to run offline and faster on a CPU.
 
+Ultralytics reads its environment variables on import, so set them before importing this module.
+"""
+
+from copy import deepcopy
+from pathlib import Path
 from typing import Any
 
 import torch
 import ultralytics.data.utils
 import ultralytics.engine.trainer
 import ultralytics.utils.callbacks
-from ultralytics.models.yolo.segment import SegmentationTrainer
-from ultralytics.utils import DEFAULT_CFG
+from ultralytics.models.yolo.segment import SegmentationTrainer, SegmentationValidator
 
-from ringsight_training.hardware import open_hardware
+from ringsight_training.dataset.annotations import match_classes
+from ringsight_training.detector.data import DetectorDataset
+from ringsight_training.hardware import choose_hardware
+
+_SHARED_SETTINGS = ("data", "imgsz", "batch", "plots", "mask_ratio", "overlap_mask", "max_det")
+_UNKNOWN_LOGIT = -1e4  # the logit of a class that the network does not know
 
 
-def keep_at_home() -> None:
-    """These have no setting."""
-    ultralytics.data.utils.check_font = lambda *_: None  # downloads one
+def disable_network_access() -> None:
+    """Patches out the downloads, analytics and file repairs that have no setting."""
+    ultralytics.data.utils.check_font = lambda *_: None  # downloads a font
     ultralytics.data.utils._replace_image = lambda *_: None  # rewrites JPEGs that have a trailer
-    ultralytics.engine.trainer.check_amp = lambda model: (
-        next(model.parameters()).is_cuda
-    )  # downloads a model
+    # Its check of mixed precision downloads a model.
+    ultralytics.engine.trainer.check_amp = lambda model: next(model.parameters()).is_cuda
     ultralytics.utils.callbacks.add_integration_callbacks = lambda _: None  # analytics, trackers
 
 
-class Trainer(SegmentationTrainer):  # type: ignore[misc]
-    """With several GPUs, Ultralytics' launcher makes one in each process."""
+class OfflineTrainer(SegmentationTrainer):  # type: ignore[misc]
+    """Ultralytics' trainer. With several GPUs, its launcher builds one in each process."""
 
-    def __init__(
-        self, cfg: Any = DEFAULT_CFG, overrides: Any = None, _callbacks: Any = None
-    ) -> None:
-        keep_at_home()
-        super().__init__(cfg, overrides, _callbacks)
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        disable_network_access()
+        super().__init__(*args, **kwargs)
 
     def _setup_train(self) -> None:
         super()._setup_train()
         if self.device.type != "cpu":
             return
-        # Only now, as the averaged copy that is validated and saved must stay plain.
-        with open_hardware("cpu", mixed_precision=bool(self.args.amp)) as hardware:
-            predict = self.model.to(memory_format=torch.channels_last).predict
+        # Only now, because the EMA copy that is validated and saved must not be patched.
+        hardware = choose_hardware("cpu", mixed_precision=bool(self.args.amp))
+        predict = self.model.to(memory_format=torch.channels_last).predict
 
-        def predict_quickly(images: torch.Tensor, *others: Any, **named: Any) -> Any:
+        def predict_mixed_precision(images: torch.Tensor, *others: Any, **named: Any) -> Any:
+            images = images.contiguous(memory_format=torch.channels_last)
             with hardware.autocast():
-                outputs = predict(
-                    images.contiguous(memory_format=torch.channels_last), *others, **named
-                )
-            return _in_fp32(outputs)
+                outputs = predict(images, *others, **named)
+            return _to_fp32(outputs)
 
-        self.model.predict = predict_quickly
+        self.model.predict = predict_mixed_precision
 
     def final_eval(self) -> None:
-        """The run scores the file that it keeps."""
+        """Does nothing: the run validates the checkpoint that it keeps."""
 
 
-class SteadyTrainer(Trainer):
-    """Keeps the checkpoint's batch norm statistics. A few images would replace them within an
-    epoch, and every layer that was learnt on the old ones would then be wrong."""
+class FrozenNormTrainer(OfflineTrainer):
+    """A trainer that keeps the checkpoint's batch norm statistics.
+
+    A small set would replace them within an epoch, and upset every layer that was learnt on them.
+    """
 
     def _model_train(self) -> None:
         super()._model_train()
@@ -63,9 +70,55 @@ class SteadyTrainer(Trainer):
                 layer.eval()
 
 
-def _in_fp32(outputs: Any) -> Any:
+def _to_fp32(outputs: Any) -> Any:
     if isinstance(outputs, dict):
-        return {name: _in_fp32(one) for name, one in outputs.items()}
+        return {name: _to_fp32(one) for name, one in outputs.items()}
     if isinstance(outputs, list | tuple):
-        return type(outputs)(map(_in_fp32, outputs))
+        return type(outputs)(map(_to_fp32, outputs))
     return outputs.float() if isinstance(outputs, torch.Tensor) else outputs
+
+
+def validate(
+    network: Any, data: DetectorDataset, settings: dict[str, Any], scratch: Path
+) -> dict[str, float]:
+    """Returns the AP50 in per cent of each class in val, whichever classes the network has."""
+    shared = {key: settings[key] for key in _SHARED_SETTINGS if key in settings}
+    first_device = str(settings["device"]).split(",")[0]
+    validator = SegmentationValidator(save_dir=scratch, args=shared | {"device": first_device})
+    validator(model=_with_classes(network, data))
+    masks = validator.metrics.seg
+    found = zip(masks.ap_class_index, masks.ap50, strict=True)
+    return {data.names[class_id]: 100 * float(ap50) for class_id, ap50 in found}
+
+
+def unknown_classes(network: Any, data: DetectorDataset) -> list[str]:
+    return [name for name, ids in _class_ids(network, data).items() if not ids]
+
+
+def _class_ids(network: Any, data: DetectorDataset) -> dict[str, list[int]]:
+    """Maps each of the data set's classes to the network's classes that count as it."""
+    counted = match_classes(network.names.values(), data.names, data.merged)
+    return {name: [n for n, one in enumerate(counted) if one == name] for name in data.names}
+
+
+class _MaxOverClasses(torch.nn.Module):
+    def __init__(self, class_ids: list[list[int]]) -> None:
+        super().__init__()
+        self._class_ids = class_ids
+
+    def forward(self, logits: torch.Tensor) -> torch.Tensor:
+        unknown = torch.full_like(logits[:, 0], _UNKNOWN_LOGIT)
+        merged = [logits[:, ids].amax(1) if ids else unknown for ids in self._class_ids]
+        return torch.stack(merged, 1)
+
+
+def _with_classes(network: Any, data: DetectorDataset) -> Any:
+    """Returns a copy of the network that predicts the data set's classes."""
+    class_ids = list(_class_ids(network, data).values())
+    network = deepcopy(network).float()
+    head = network.model[-1]
+    for branch in [*head.cv3, *(getattr(head, "one2one_cv3", None) or ())]:
+        branch.append(_MaxOverClasses(class_ids))
+    head.no, head.nc = head.no - head.nc + len(class_ids), len(class_ids)
+    network.names = dict(enumerate(data.names))
+    return network

@@ -1,40 +1,103 @@
-"""A training run, whose files are whole whenever it is stopped."""
+"""The job of `train detector`. Its files are whole whenever it is stopped."""
 
 import logging
+import math
 import re
 import shutil
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
+from statistics import fmean
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
 import yaml
+from pydantic import BaseModel, ConfigDict, Field
 from ultralytics.nn.tasks import load_checkpoint, yaml_model_load
 from ultralytics.utils import RANK
 from ultralytics.utils.torch_utils import strip_optimizer
 
-from ringsight.errors import first_line
-from ringsight.files import atomic_write, require_file
-from ringsight_training.detector.data import YoloSet
-from ringsight_training.detector.recipe import Recipe
-from ringsight_training.detector.scoring import Scores, score
-from ringsight_training.detector.trainer import SteadyTrainer, Trainer
+from ringsight.errors import ConfigError, first_line
+from ringsight.files import atomic_write, check_outputs, require_file
+from ringsight.views.planner import STRIDE
+from ringsight_training.detector.data import DetectorDataset
+from ringsight_training.detector.trainer import (
+    FrozenNormTrainer,
+    OfflineTrainer,
+    unknown_classes,
+    validate,
+)
 from ringsight_training.errors import TrainingError
-from ringsight_training.run_files import RunFiles
+from ringsight_training.progress import Reporter
+from ringsight_training.runs import RunFiles
 
 _log = logging.getLogger("ringsight.training")
+_PAPER_CHECKPOINT = "yolov8s-seg.pt"
+_SMALL_SET = 2000  # training images
+_MIN_WARM_UP_STEPS, _RATE_WITHOUT_WARM_UP = 15, 1e-4
 _DEPTH = 0.33  # as in YOLOv8n and YOLOv8s
-_OURS = ("model", "data", "resume", "save_dir", "project", "name", "save", "val", "task", "mode")
+_RESERVED = "model", "data", "resume", "save_dir", "project", "name", "save", "val", "task", "mode"
+
+
+def _adam(rate: float) -> dict[str, Any]:
+    """Returns the settings for AdamW. Ultralytics' automatic optimiser would ignore the rate."""
+    return {"optimizer": "AdamW", "lr0": rate, "warmup_bias_lr": 0.0}
+
+
+class DetectorRecipe(BaseModel):
+    """The hyperparameters. The image size is the paper's, and the rest Ultralytics' defaults."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    epochs: int = Field(default=100, ge=1)
+    batch_size: int = Field(default=16, ge=2)
+    image_size: int = Field(default=1280, ge=2 * STRIDE, multiple_of=STRIDE)
+    learning_rate: float | None = Field(default=None, gt=0)
+    seed: int = Field(default=0, ge=0, lt=2**31)
+    width: float = Field(default=0.5, ge=0.05, le=2)  # these two shape a network from scratch
+    max_channels: int = Field(default=1024, ge=256, le=1024)
+    device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda|\d+(,\d+)*)$")
+    fp32: bool = False
+    small_set: bool | None = None
+    settings: list[tuple[str, Any]] = []  # any other of Ultralytics'
+
+    def is_small_set(self, images: int, *, from_scratch: bool) -> bool:
+        return not from_scratch and (
+            images < _SMALL_SET if self.small_set is None else self.small_set
+        )
+
+    def small_set_defaults(self, images: int) -> dict[str, Any]:
+        """Returns settings that step on every batch, and lower the rate if warm-up is too short.
+
+        Ultralytics would accumulate 64 images a step, and warms up for at most three epochs.
+        """
+        warm_up_steps = min(3, self.epochs - 1) * math.ceil(images / self.batch_size)
+        slow = _adam(_RATE_WITHOUT_WARM_UP) if warm_up_steps < _MIN_WARM_UP_STEPS else {}
+        return {"nbs": self.batch_size} | slow
+
+    @property
+    def overrides(self) -> dict[str, Any]:
+        """The recipe as Ultralytics' settings."""
+        chosen = {
+            "epochs": self.epochs,
+            "batch": self.batch_size,
+            "imgsz": self.image_size,
+            "seed": self.seed,
+            "device": {"auto": "", "cuda": "0"}.get(self.device, self.device),
+        }
+        if self.learning_rate:
+            chosen |= _adam(self.learning_rate)
+        return chosen | dict(self.settings)
 
 
 @dataclass(frozen=True)
-class _AfterEpoch:
-    """A callback that can be pickled, for the processes of several GPUs."""
+class _SaveEpoch:
+    """Saves and reports an epoch. It is a class so that it can be pickled for several GPUs."""
 
     files: RunFiles
-    tell: Callable[[str], None]
+    report: Callable[[str], None]
 
     def __call__(self, trainer: Any) -> None:
         if RANK > 0:
@@ -47,94 +110,133 @@ class _AfterEpoch:
                 shutil.copyfile(source, draft)
         loss, map50 = float(sum(trainer.tloss.values())), 100 * trainer.metrics["metrics/mAP50(M)"]
         epoch = f"{trainer.epoch + 1}/{trainer.epochs}"
-        self.tell(f"epoch {epoch}: loss {loss:.3f}, val mask mAP50 {map50:.1f}")
+        self.report(f"epoch {epoch}: loss {loss:.3f}, val mask mAP50 {map50:.1f}")
 
 
-class Run:
-    """Ultralytics works in `scratch`. Without `start` the network begins from random weights."""
+@dataclass(frozen=True, kw_only=True)
+class DetectorTrainingJob:
+    data: Path
+    output: Path
+    recipe: DetectorRecipe = field(default_factory=DetectorRecipe)
+    start: Path | None = None  # a checkpoint or an official name; by default the paper's
+    from_scratch: bool = False
+    resume: bool = False
+    stills: bool = False
 
-    def __init__(
-        self,
-        data: YoloSet,
-        recipe: Recipe,
-        files: RunFiles,
-        scratch: Path,
-        start: Any,
-        resume: bool,
-    ) -> None:
-        self._data, self._files, self._scratch = data, files, scratch
-        for key, _ in recipe.settings:
-            if key in _OURS:
-                raise TrainingError(f"--set cannot change {key}; leave it out")
-        self._settings = {
-            "model": str(start.ckpt_path) if start else str(_architecture(recipe, scratch)),
-            "data": str(data.describe_in(scratch)),
-            "save_dir": str(scratch / "run"),
-            "amp": not recipe.fp32,
-            "plots": False,
-        } | recipe.overrides
-        is_small = recipe.is_small_set(len(data.train), from_scratch=not start)
-        if resume:
-            self._settings["resume"] = str(self._unfinished())
-        elif is_small:
-            self._settings = recipe.small_set_defaults(len(data.train)) | self._settings
+
+def train_detector(
+    job: DetectorTrainingJob,
+    find_weights: Callable[[Path], Path],
+    load_weights: Callable[[Path, Path], Any],
+    reporter: Reporter,
+) -> None:
+    """Trains a detector, and reports its validation scores before and after.
+
+    The two functions fetch and load a YOLO checkpoint. They are those of the export package, which
+    lies above this one.
+    """
+    if job.recipe.model_fields_set & {"width", "max_channels"} and not job.from_scratch:
+        raise ConfigError("a checkpoint has its own width; add --from-scratch, or leave it out")
+    data, files = DetectorDataset(job.data, job.stills), RunFiles.beside(job.output)
+    source = None if job.from_scratch else find_weights(job.start or Path(_PAPER_CHECKPOINT))
+    check_outputs(astuple(files), [source] if source else [])
+    with TemporaryDirectory(prefix="ringsight-") as folder:
+        scratch, before = Path(folder), dict[str, float]()
+        start = load_weights(source, scratch) if source else None
+        trainer, settings = _make_trainer(job, data, files, start, scratch)
+        reporter.on_start()
+        if start:
+            before = validate(start.model, data, settings, scratch)
+            line = f"{source} starts with {_format_scores(before)}"
+            if unknown := unknown_classes(start.model, data):
+                line += f"; it does not know {', '.join(unknown)}"
+            reporter.write_line(line)
+        trainer.add_callback("on_model_save", _SaveEpoch(files, reporter.write_line))
+        trainer.train()
+        after = validate(load_weights(files.best, scratch).model, data, settings, scratch)
+    reporter.write_line(f"{files.best} has {_format_scores(after)}")
+    # By class, because a mean would hide a loss behind a class that is new.
+    if worse := [name for name in before if round(after[name] - before[name], 1) < 0]:
+        reporter.write_line(
+            f"It is WORSE than {source} for {', '.join(worse)}. Keep that one, or try more "
+            "images, a lower --learning-rate or --set freeze=10."
+        )
+
+
+def _format_scores(by_class: dict[str, float]) -> str:
+    each = ", ".join(f"{name} {score:.1f}" for name, score in by_class.items())
+    return f"mask mAP50 {fmean(by_class.values()):.1f} ({each})"
+
+
+def _make_trainer(
+    job: DetectorTrainingJob, data: DetectorDataset, files: RunFiles, start: Any, scratch: Path
+) -> tuple[OfflineTrainer, dict[str, Any]]:
+    """Builds Ultralytics' trainer, which works in `scratch`, and returns it with its settings."""
+    recipe = job.recipe
+    for key, _ in recipe.settings:
+        if key in _RESERVED:
+            raise TrainingError(f"--set cannot change {key}; leave it out")
+    settings = {
+        "model": str(start.ckpt_path if start else _write_architecture(recipe, scratch)),
+        "data": str(data.write_yaml(scratch)),
+        "save_dir": str(scratch / "run"),
+        "amp": not recipe.fp32,
+        "plots": False,
+    } | recipe.overrides
+    if is_small := recipe.is_small_set(len(data.train), from_scratch=not start):
+        _log.info("a small set: batch norm is kept as it is, and each batch is a step")
+    if job.resume:
+        settings["resume"] = str(_resume_checkpoint(files, data, settings, scratch))
+    else:
+        files.warn_of_restart()
         if is_small:
-            _log.info("a small set: batch norm is kept as it is, and each batch is a step")
-        try:
-            self._trainer = (SteadyTrainer if is_small else Trainer)(overrides=dict(self._settings))
-        except (SyntaxError, TypeError, ValueError) as error:  # its words for a wrong setting
-            raise TrainingError(
-                f"a setting is wrong ({_plain(error)}); check --set and --device"
-            ) from None
-        if self._trainer.ddp and not find_spec("cloudpickle"):
-            raise TrainingError("several GPUs need one more package; pip install cloudpickle")
-        if resume and files.table.exists():
-            shutil.copyfile(files.table, self._trainer.csv)
-
-    def _unfinished(self) -> Path:
-        path = self._files.last
-        require_file(path, "checkpoint", TrainingError)
-        copied = shutil.copyfile(path, self._scratch / "last.pt")
-        try:
-            network, saved = load_checkpoint(copied)
-            before = saved["train_args"]
-        except Exception as error:  # unpickling can raise anything
-            raise TrainingError(
-                f"{path} is unusable ({_plain(error)}); leave out --resume"
-            ) from None
-        if list(network.names.values()) != self._data.names:
-            raise TrainingError(
-                f"{path} has other classes; give the same data, or leave out --resume"
-            )
-        if not 0 < (done := saved["epoch"] + 1) < self._settings["epochs"]:
-            raise TrainingError(f"{path} has had {done} epochs already; give more --epochs")
-        for key in self._settings.keys() - {*_OURS, "device", "epochs"}:
-            if before.get(key) != self._settings[key]:
-                raise TrainingError(
-                    f"{path} was trained with {key} {before.get(key)}, not {self._settings[key]}; "
-                    "give the same options, or leave out --resume"
-                )
-        before["epochs"] = self._settings["epochs"]  # Ultralytics takes them only from the file
-        torch.save(saved, copied)
-        return copied
-
-    def score(self, network: Any) -> Scores:
-        return score(network, self._data, self._settings, self._scratch)
-
-    def train(self, tell: Callable[[str], None]) -> Scores:
-        """Gives the scores of the best epoch, as it was saved."""
-        self._trainer.add_callback("on_model_save", _AfterEpoch(self._files, tell))
-        self._trainer.train()
-        copied = shutil.copyfile(self._files.best, self._scratch / "best.pt")
-        return self.score(load_checkpoint(copied)[0])
+            settings = recipe.small_set_defaults(len(data.train)) | settings
+    try:
+        trainer = (FrozenNormTrainer if is_small else OfflineTrainer)(overrides=dict(settings))
+    except (SyntaxError, TypeError, ValueError) as error:  # what it raises for a wrong setting
+        cause = _without_colors(error)
+        raise TrainingError(f"a setting is wrong ({cause}); check --set and --device") from None
+    if trainer.ddp and not find_spec("cloudpickle"):
+        raise TrainingError("several GPUs need one more package; pip install cloudpickle")
+    if job.resume and files.table.exists():
+        shutil.copyfile(files.table, trainer.csv)
+    return trainer, settings
 
 
-def _architecture(recipe: Recipe, scratch: Path) -> Path:
+def _resume_checkpoint(
+    files: RunFiles, data: DetectorDataset, settings: dict[str, Any], scratch: Path
+) -> Path:
+    """Checks that the last checkpoint is of this run, and returns a copy to resume from."""
+    path = files.last
+    require_file(path, "checkpoint", TrainingError)
+    copy = shutil.copyfile(path, scratch / "last.pt")
+    try:
+        network, saved = load_checkpoint(copy)
+        before = saved["train_args"]
+    except Exception as error:  # unpickling can raise anything
+        cause = _without_colors(error)
+        raise TrainingError(f"{path} is unusable ({cause}); leave out --resume") from None
+    if list(network.names.values()) != data.names:
+        raise TrainingError(f"{path} has other classes; give the same data, or leave out --resume")
+    if Path(before["data"]).name != data.yaml_name:
+        raise TrainingError(
+            f"{path} was validated on other images; give the same data, or leave out --resume"
+        )
+    if not 0 < (done := saved["epoch"] + 1) < settings["epochs"]:
+        raise TrainingError(f"{path} has had {done} epochs already; give more --epochs")
+    may_differ = {*_RESERVED, "device", "epochs"}
+    files.require_same_options(before, {k: v for k, v in settings.items() if k not in may_differ})
+    before["epochs"] = settings["epochs"]  # Ultralytics takes them only from the file
+    torch.save(saved, copy)
+    return copy
+
+
+def _write_architecture(recipe: DetectorRecipe, scratch: Path) -> Path:
     layers = yaml_model_load("yolov8-seg.yaml")
     layers["scales"] = {"custom": [_DEPTH, recipe.width, recipe.max_channels]}
     (path := scratch / "custom-seg.yaml").write_text(yaml.safe_dump(layers))
     return path
 
 
-def _plain(error: Exception) -> str:
+def _without_colors(error: Exception) -> str:
     return re.sub(r"\x1b\[\d+m", "", first_line(error))

@@ -1,120 +1,78 @@
-"""Scores a segmenter by the label maps that a subscriber would get."""
+"""Scores a segmenter by the label maps that a subscriber would get, and draws its worst images."""
 
 import heapq
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 
-from ringsight.arrays import Floats, Image, Ints
+from ringsight.arrays import Floats, Image
+from ringsight.capture.footage import read_image
 from ringsight.capture.frame import Frame
-from ringsight.drawing.segment_overlay import Tinter
+from ringsight.config import SegmenterConfig
+from ringsight.drawing.segment_overlay import Tinter, draw_legend, tinted
 from ringsight.errors import ModelError
+from ringsight.files import atomic_write
 from ringsight.geometry.lens import pixel_grid
+from ringsight.networks.families import load_network
 from ringsight.networks.network import DenseMap, InvalidOutput, Network
+from ringsight.networks.semantic import LogitsFormat
 from ringsight.outputs.messages import label_map_message
-from ringsight.runtime.backends import Pictures
+from ringsight.runtime.backends import open_engine
 from ringsight.runtime.cpu_sampler import unfold_once
 from ringsight.runtime.engine import Engine
+from ringsight.runtime.model import is_segmenter_checkpoint
 from ringsight.runtime.runners import open_runner
 from ringsight.stopwatch import Stopwatch
 from ringsight.views.camera import Camera
+from ringsight.views.camera_setup import CameraSetup
 from ringsight.views.planner import Planner
+from ringsight.views.views import Views
 from ringsight.wire.segmented import LabelMap
+from ringsight_training.dataset.annotations import Item
+from ringsight_training.dataset.class_lists import IGNORED, ClassEntry, ClassList
+from ringsight_training.dataset.masks import read_image_and_mask
+from ringsight_training.dataset.writer import write_image
 from ringsight_training.errors import DataError
-from ringsight_training.segmenter.class_files import read_class_file
-from ringsight_training.segmenter.classes import IGNORED, ClassList, Entry
-from ringsight_training.segmenter.folders import Pair
-from ringsight_training.segmenter.scores import (
+from ringsight_training.progress import with_progress
+from ringsight_training.segmenter.metrics import (
     confusion,
+    counts_within_tolerance,
     f1_by_class,
     iou_by_class,
     mean_iou,
-    near_counts,
     pixel_accuracy,
 )
-from ringsight_training.segmenter.source import Source
-from ringsight_training.segmenter.survey import read_pair
 
-OpenEngine = Callable[[Network, Pictures], Engine]
+_WORST_IMAGES = 6
 _SIZES_KEPT_OPEN = 3
+_PANEL_WIDTH_PX = 512
+_CAPTION_PX = 22
 
 
 @dataclass(frozen=True, order=True)
-class Case:
+class ScoredImage:
     wrong_share: float
     image: Path
     truth: Image = field(compare=False)
     predicted: Image = field(compare=False)
 
 
-@dataclass(frozen=True)
-class Scores:
-    labels: tuple[str, ...]
-    counts: Ints
-    images: int
-    worst: list[Case]  # the worst first
-    tolerance_px: float | None
-    near: Ints
+class _CameraPredictor:
+    """Runs the network for one camera, and maps its label maps back to the camera's pixels."""
 
-    def as_json(self) -> dict[str, Any]:
-        """In per cent."""
-
-        def by_class(shares: Floats) -> dict[str, float | None]:
-            values = (None if np.isnan(share) else round(100 * share, 2) for share in shares)
-            return dict(zip(self.labels, values, strict=True))
-
-        f1 = {"tolerance_px": self.tolerance_px, "f1": by_class(f1_by_class(self.near))}
-        return {
-            "images": self.images,
-            "miou": round(100 * mean_iou(self.counts), 2),
-            "iou": by_class(iou_by_class(self.counts)),
-            **({} if self.tolerance_px is None else f1),
-            "pixel_accuracy": round(100 * pixel_accuracy(self.counts), 2),
-            "worst": [
-                {"image": str(case.image), "wrong": round(100 * case.wrong_share, 2)}
-                for case in self.worst
-            ],
-        }
-
-
-def classes_for(model: Network, source: Source) -> ClassList:
-    """The masks' values, as in the model's training unless a list says otherwise."""
-    entries: Sequence[Entry]
-    if source.class_file:
-        entries = read_class_file(source.class_file)
-    else:
-        trained = ClassList.from_json(model.labels, model.file.metadata.get("mask_values", ""))
-        entries = trained.entries
-    listed = ClassList.of(entries, source.ignore)
-    if unknown := [name for name in listed.names if name not in model.labels]:
-        raise DataError(
-            f"{model.name} has no class {unknown[0]!r}; rename it in the class list, or pass "
-            "it to --ignore"
-        )
-    model_ids = {index: model.labels.index(name) for index, name in enumerate(listed.names)}
-    ids = {value: model_ids.get(index, IGNORED) for value, index in listed.ids.items()}
-    return ClassList(model.labels, ids)
-
-
-class _Sight:
-    """The flight pipeline for one camera, and the way from its label maps back to its pixels."""
-
-    def __init__(
-        self, network: Network, planner: Planner, open_engine: OpenEngine, first: Frame
-    ) -> None:
-        self._network, self._views = network, network.plan_views(planner)
-        engine = open_engine(network, lambda: [unfold_once(first, self._views.layout)])
-        self._runner = open_runner(network.outputs_of(engine), self._views)
-        camera = planner.camera
+    def __init__(self, network: Network, engine: Engine, views: Views, camera: Camera) -> None:
+        self._network, self._views = network, views
+        self._runner = open_runner(network.outputs_of(engine), views)
         self._tinter = Tinter.of_camera(camera)
-        self.blind: Any = False if camera.usable is None else ~camera.usable
+        self.unusable: Any = False if camera.usable is None else ~camera.usable
         if camera.lens is not None:
             pixels = pixel_grid(camera.size_px)
-            self.blind = ~camera.sees(pixels, camera.bearings_of(pixels))
+            self.unusable = ~camera.sees(pixels, camera.bearings_of(pixels))
 
     def class_ids(self, frame: Frame) -> Image:
         found = self._network.decode(self._runner.run(frame, Stopwatch()), self._views)
@@ -123,52 +81,118 @@ class _Sight:
         return self._tinter.class_ids(LabelMap.from_message(message))
 
 
-class Sights:
-    """One for each size of frame."""
+class LabelPredictor:
+    """Labels frames of any size: with a checkpoint in torch, and any other file as flight does."""
 
-    def __init__(self, model: Network, open_engine: OpenEngine, source: Source) -> None:
-        self._model, self._open_engine, self._source = model, open_engine, source
-        self._sight_of = lru_cache(_SIZES_KEPT_OPEN)(self._new_sight)
+    def __init__(self, config: SegmenterConfig, setup: CameraSetup) -> None:
+        assert config.model
+        path, self._config, self._setup = config.model, config, setup
+        self._predictor_for = lru_cache(_SIZES_KEPT_OPEN)(self._new_predictor)
+        self._checkpoint = None
+        if not config.classes and is_segmenter_checkpoint(path):
+            from ringsight_training.segmenter import checkpoint  # it imports torch
 
-    def _new_sight(self, camera: Camera) -> _Sight:
-        planner = Planner(camera, self._source.setup.views)
-        network = self._model.fitted_to(planner, self._source.size_px)
-        return _Sight(network, planner, self._open_engine, self._frame)
+            self._checkpoint = checkpoint.load_checkpoint(path)
+            self._model = checkpoint.describe_checkpoint(self._checkpoint, path)
+        else:
+            logits = LogitsFormat(config.classes, config.mean, config.std)
+            self._model = load_network(path, "segmenter", logits)
+        self.labels = self._model.labels
 
-    def class_ids(self, frame: Frame, name: Path) -> tuple[Image, Any]:
-        """For each of the frame's pixels; and an index of those that the camera cannot use."""
+    def _new_predictor(self, camera: Camera) -> _CameraPredictor:
+        planner, config = Planner(camera, self._setup.views), self._config
+        network = self._model.fitted_to(planner, config.input_size)
+        views = network.plan_views(planner)
+        engine: Engine
+        if self._checkpoint:
+            engine = self._checkpoint.open_engine(network, may_use_gpu=config.backend != "cpu")
+        else:
+            first = unfold_once(self._frame, views.layout)
+            engine = open_engine(network, config.backend, config.precision, lambda: [first])
+        return _CameraPredictor(network, engine, views, camera)
+
+    def predict(self, frame: Frame, name: Path) -> tuple[Image, Any]:
+        """Returns each pixel's class, and an index of the pixels that the camera cannot use."""
         self._frame = frame
-        sight = self._sight_of(self._source.setup.planner_for(frame).camera)
+        predictor = self._predictor_for(self._setup.planner_for(frame).camera)
         try:
-            return sight.class_ids(frame), sight.blind
+            return predictor.class_ids(frame), predictor.unusable
         except InvalidOutput:
             raise ModelError(f"{self._model.name} gives NaN for {name}; use fp32") from None
 
+    def mask_classes(self, entries: list[ClassEntry] | None, ignore: Sequence[str]) -> ClassList:
+        """Maps mask values to the model's classes: by `entries`, or else as in its training."""
+        if entries is None:
+            trained = self._model.file.metadata.get("mask_values", "")
+            entries = ClassList.from_json(self.labels, trained).entries
+        listed = ClassList.from_entries(entries, ignore)
+        if unknown := [name for name in listed.names if name not in self.labels]:
+            raise DataError(
+                f"{self._model.name} has no class {unknown[0]!r}; rename it in the class list, "
+                "or pass it to --ignore"
+            )
+        model_ids = {index: self.labels.index(name) for index, name in enumerate(listed.names)}
+        ids = {key: model_ids.get(index, IGNORED) for key, index in listed.ids.items()}
+        return ClassList(self.labels, ids)
 
-def score(
-    model: Network,
-    open_engine: OpenEngine,
-    source: Source,
-    pairs: Iterable[Pair],
-    keep: int,
-    tolerance_px: float | None = None,
-) -> Scores:
-    """Each mask counts at its own size. `keep` is how many of the worst cases are wanted."""
-    classes, sights = classes_for(model, source), Sights(model, open_engine, source)
-    count = len(model.labels)
-    total, images, worst = np.zeros((count, count + 1), np.int64), 0, list[Case]()
-    near = np.zeros((count, 2, 2), np.int64)
-    for pair in pairs:
-        image, mask = read_pair(pair)
-        truth = classes.labels_of(mask, pair.mask)
-        predicted, blind = sights.class_ids(Frame((image,)), pair.image)
-        truth[blind] = IGNORED
-        counts = confusion(truth, predicted, count)
-        total, images = total + counts, images + 1
+
+def score_segmenter(
+    predictor: LabelPredictor, items: Sequence[Item], classes: ClassList, tolerance_px: float | None
+) -> tuple[dict[str, Any], list[ScoredImage]]:
+    """Compares each mask at its own size. Returns the scores in per cent, and the worst images."""
+    count, worst = len(classes.names), list[ScoredImage]()
+    total, near = np.zeros((count, count + 1), np.int64), np.zeros((count, 2, 2), np.int64)
+    for item in with_progress(items, "scoring"):
+        image, mask = read_image_and_mask(item)
+        truth = mask.class_ids(classes)
+        predicted, unusable = predictor.predict(Frame((image,)), item.image)
+        truth[unusable] = IGNORED
+        total += (counts := confusion(truth, predicted, count))
         if tolerance_px is not None:
-            near += near_counts(truth, predicted, count, tolerance_px)
-        case = Case(1 - pixel_accuracy(counts), pair.image, truth, predicted)
-        worst = heapq.nlargest(keep, [*worst, case])
+            near += counts_within_tolerance(truth, predicted, count, tolerance_px)
+        scored = ScoredImage(1 - pixel_accuracy(counts), item.image, truth, predicted)
+        worst = heapq.nlargest(_WORST_IMAGES, [*worst, scored])
     if not total.any():
-        raise DataError(f"all of {source.folder} is ignored; check the class list")
-    return Scores(model.labels, total, images, worst, tolerance_px, near)
+        raise DataError(f"all of {items[0].mask_file.parent} is ignored; check the class list")
+
+    def by_class(shares: Floats) -> dict[str, float | None]:
+        values = (None if np.isnan(share) else round(100 * share, 2) for share in shares)
+        return dict(zip(classes.names, values, strict=True))
+
+    scores: dict[str, Any] = {"images": len(items), "miou": round(100 * mean_iou(total), 2)}
+    scores["iou"] = by_class(iou_by_class(total))
+    if tolerance_px is not None:
+        scores |= {"tolerance_px": tolerance_px, "f1": by_class(f1_by_class(near))}
+    scores["pixel_accuracy"] = round(100 * pixel_accuracy(total), 2)
+    listed = [{"image": str(one.image), "wrong": round(100 * one.wrong_share, 2)} for one in worst]
+    return scores | {"worst": listed}, worst
+
+
+def draw_worst_images(worst: Sequence[ScoredImage], labels: tuple[str, ...], path: Path) -> None:
+    """Draws a row for each image: its wrong pixels, the truth and the prediction."""
+    with atomic_write(path) as draft:
+        write_image(draft, np.vstack([_draw_row(case, labels) for case in worst]))
+
+
+def _draw_row(case: ScoredImage, labels: tuple[str, ...]) -> Image:
+    image = read_image(case.image)
+    wrong = (case.truth != case.predicted) & (case.truth != IGNORED)
+    marked = np.where(wrong[..., None], np.array([0, 0, 255], np.uint8), image)
+    panels = [_draw_panel(marked, f"{case.wrong_share:.0%} wrong: {case.image.name}")]
+    for caption, ids in (("truth", case.truth), ("predicted", case.predicted)):
+        panels.append(_draw_panel(tinted(image, ids), caption, _class_shares(ids, labels)))
+    return np.hstack(panels)
+
+
+def _class_shares(class_ids: Image, labels: tuple[str, ...]) -> dict[str, float]:
+    counts = np.bincount(class_ids.ravel(), minlength=IGNORED)[: len(labels)]
+    return dict(zip(labels, (counts / max(1, counts.sum())).tolist(), strict=True))
+
+
+def _draw_panel(image: Image, caption: str, shares: dict[str, float] | None = None) -> Image:
+    height = max(1, round(image.shape[0] * _PANEL_WIDTH_PX / image.shape[1]))
+    small = cv2.resize(image, (_PANEL_WIDTH_PX, height), interpolation=cv2.INTER_AREA)
+    draw_legend(small, shares or {})
+    panel = cv2.copyMakeBorder(small, _CAPTION_PX, 0, 0, 4, cv2.BORDER_CONSTANT)
+    cv2.putText(panel, caption, (4, 16), cv2.FONT_HERSHEY_SIMPLEX, 0.5, (255,) * 3, 1, cv2.LINE_AA)
+    return panel

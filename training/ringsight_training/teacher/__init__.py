@@ -1,1 +1,1 @@
-"""Labels footage with SAM, from boxes that are given or found, and from a segmenter."""
+"""Labels images with SAM, prompted by given or detected boxes, or by a segmenter."""

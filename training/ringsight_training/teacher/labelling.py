@@ -1,8 +1,8 @@
-"""Makes the labels of `dataset label`."""
+"""`dataset label`: labels images with SAM's masks."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from pathlib import Path
 
@@ -10,103 +10,123 @@ import numpy as np
 
 from ringsight.capture.footage import read_image
 from ringsight.capture.frame import Frame
+from ringsight.config import SegmenterConfig, build_setup
 from ringsight.errors import ConfigError
-from ringsight.views.camera_setup import CameraSetup
-from ringsight_training.dataset.names import Merging
-from ringsight_training.dataset.things import Annotation, DataSet, Item
-from ringsight_training.dataset.writer import Picture
-from ringsight_training.hardware import Hardware
-from ringsight_training.segmenter.evaluation import Sights
-from ringsight_training.segmenter.scored_models import open_for_scoring
-from ringsight_training.segmenter.source import Source
-from ringsight_training.teacher.masks import masks_for
-from ringsight_training.teacher.prompts import found_in, given, open_finder
-from ringsight_training.teacher.sam import Sam
-from ringsight_training.teacher.votes import voted
+from ringsight_training.dataset.annotations import Annotation, ClassMap, ClassMerger, Dataset, Item
+from ringsight_training.dataset.builder import DatasetJob
+from ringsight_training.dataset.writer import LabelledImage
+from ringsight_training.hardware import choose_hardware
+from ringsight_training.segmenter.evaluation import LabelPredictor
+from ringsight_training.teacher.masks import (
+    detect_prompts,
+    prompt_for,
+    segment_by_vote,
+    segment_prompts,
+)
+from ringsight_training.teacher.models import (
+    DEFAULT_DETECTOR,
+    DEFAULT_TEACHER,
+    Sam,
+    open_box_detector,
+)
 from ringsight_training.teacher.windows import windows_for
 
 
 @dataclass(frozen=True, kw_only=True)
-class Teaching:
-    teacher: str
-    detector: str
-    segmenter: Path | None
-    vote: Merging  # the segmenter's classes that become objects
-    merging: Merging
-    min_score: float | None
-    least_quality: float
-    tile_px: int
+class LabelSettings:
+    """The settings of `dataset label`."""
+
+    teacher: str = DEFAULT_TEACHER
+    min_quality: float = 0.7  # by the teacher's estimate of a mask's IoU
+    detector: str | None = None  # for the images without labels
+    score_threshold: float | None = None
+    segmenter: Path | None = None
+    vote: Sequence[str] = ("tree", "building")  # the segmenter's classes that become objects
+    tile_px: int = 640
+    device: str = field(default="auto", repr=False)  # a stopped run may continue on another
+    fp32: bool = False
 
 
-def _in_step_with(data: DataSet, merging: Merging, labels: Sequence[str]) -> Merging:
-    """So that a detector's bus is called what the labelled images call one."""
-    chosen = merging.or_papers(labels)
+def _merger_for_detector(data: Dataset, merger: ClassMerger, labels: Sequence[str]) -> ClassMerger:
+    """Returns a merger that names a detector's classes as the labelled images name them."""
+    chosen = merger.or_paper_classes(labels)
     earlier = [(new, [old]) for old, new in data.merged.items()]
     keep = chosen.keep and [*data.names, *chosen.keep]
-    return Merging(keep, [*merging.merges, *earlier]).spelt_as(data.names)
+    return ClassMerger(keep, [*merger.merge, *earlier]).with_spellings(data.names)
 
 
 class Labeller:
-    def __init__(
-        self, data: DataSet, setup: CameraSetup, how: Teaching, hardware: Hardware
-    ) -> None:
-        self._setup, self._how = setup, how
-        self.names, models = list(data.names), [how.teacher]
-        self.merged = dict(data.merged)
-        self._windows = lru_cache(4)(partial(windows_for, tile_px=how.tile_px))
-        if not all(item.things for item in data.items):
-            self._finder = open_finder(how.detector, how.min_score, hardware)
-            self._merging = _in_step_with(data, how.merging, self._finder.labels)
-            self.merged |= self._merging.taken_in(self._finder.labels, {})
-            if not (known := self._merging.targets(self._finder.labels)):
-                raise ConfigError(
-                    f"{how.detector} knows none of these classes; --keep some of "
-                    + ", ".join(self._finder.labels[:12])
-                )
-            self.names += known
-            models.append(how.detector)
-        if how.segmenter:
-            source = Source(folder=Path(), setup=setup)
-            model, open_engine = open_for_scoring(how.segmenter, source, (), (), "auto", "fp16")
-            self._sights, self._voted = (
-                Sights(model, open_engine, source),
-                how.vote.targets(model.labels),
-            )
-            if not self._voted:
-                raise ConfigError(
-                    f"{how.segmenter} has none of {', '.join(how.vote.keep)}; --vote some of "
-                    + ", ".join(model.labels)
-                )
-            self._ballots = np.zeros(256, np.uint8)
-            for class_id, target in enumerate(map(how.vote.target, model.labels)):
-                self._ballots[class_id] = self._voted.index(target) + 1 if target else 0
-            self.names += self._voted
-            models.append(str(how.segmenter))
-        self.names = list(dict.fromkeys(self.names))
-        self.labelled_by = ", ".join(Path(m).name if Path(m).exists() else m for m in models)
-        self._sam = Sam(how.teacher, hardware)
+    """Gives each image SAM's masks for its boxes, or for those that a detector finds."""
 
-    def pictures(self, item: Item, notes: Counter[str]) -> Iterator[Picture]:
-        image, how = read_image(item.image), self._how
-        frame = Frame((image,))
-        camera = self._setup.planner_for(frame).camera
-        windows, crowds = self._windows(camera), list[Annotation]()
-        if item.things:
-            things = item.things(frame.size_px)
-            crowds = [thing for thing in things if thing.crowd]
-            prompts = [given(thing) for thing in things if not thing.crowd]
-        else:
-            prompts = found_in(image, windows, self._finder, self._merging)
-        things = []
-        for thing in masks_for(prompts, image, camera, windows, self._sam, exact=bool(item.things)):
-            if thing.patch and (thing.score or 0) >= how.least_quality:
-                things.append(thing if item.things else replace(thing, box=thing.patch.box))
-            else:
-                notes["poor masks dropped"] += 1
-                crowds.append(replace(thing, patch=None, crowd=True))
-        if how.segmenter:
-            votes = self._ballots[self._sights.class_ids(frame, item.image)[0]]
-            things += voted(
-                image, votes, self._voted, camera, windows, self._sam, how.least_quality
+    is_thread_safe = False
+
+    def __init__(self, data: Dataset, settings: LabelSettings, job: DatasetJob) -> None:
+        has_all_boxes = all(item.annotations for item in data.items)
+        if settings.detector and has_all_boxes:
+            raise ConfigError("every image has its boxes; leave out --detector, or the labels")
+        hardware = choose_hardware(settings.device, mixed_precision=not settings.fp32)
+        camera = job.inputs.camera(data.camera)
+        self.setup, self._settings = build_setup(camera), settings
+        self._windows = lru_cache(4)(partial(windows_for, tile_px=settings.tile_px))
+        names, merged, models = list(data.names), dict(data.merged), [settings.teacher]
+        if not has_all_boxes:
+            models.append(detector := settings.detector or DEFAULT_DETECTOR)
+            self._detector = open_box_detector(detector, settings.score_threshold, hardware)
+            labels = self._detector.labels
+            self._merger = _merger_for_detector(data, job.reading.merger, labels)
+            merged |= self._merger.merged_names(labels, {})
+            if not (known := self._merger.targets(labels)):
+                raise ConfigError(
+                    f"{detector} knows none of these classes; --keep some of "
+                    + ", ".join(labels[:12])
+                )
+            names += known
+        if settings.segmenter:
+            models.append(str(settings.segmenter))
+            names += self._open_segmenter(settings.segmenter)
+        self._sam = Sam(settings.teacher, hardware)
+        self.output = Dataset(
+            list(dict.fromkeys(names)),
+            data.items,
+            camera=camera if self.setup.lens else None,
+            labelled_by=", ".join(Path(m).name if Path(m).exists() else m for m in models),
+            merged=merged,
+        )
+
+    def _open_segmenter(self, path: Path) -> list[str]:
+        """Opens the segmenter that votes, and returns the classes that it can vote for."""
+        self._segmenter = LabelPredictor(SegmenterConfig(model=path), self.setup)
+        merger, labels = ClassMerger(self._settings.vote), self._segmenter.labels
+        if not (names := merger.targets(labels)):
+            raise ConfigError(
+                f"{path} has none of {', '.join(merger.keep)}; --vote some of {', '.join(labels)}"
             )
-        yield Picture(item.name, image, things + crowds, file=item.image)
+        self._vote_names = ["", *names]
+        self._vote_of = np.zeros(256, np.uint8)
+        for class_id, label in enumerate(labels):
+            self._vote_of[class_id] = self._vote_names.index(merger.target(label) or "")
+        return names
+
+    def convert(self, item: Item, dropped: Counter[str]) -> Iterator[LabelledImage]:
+        image, min_quality = read_image(item.image), self._settings.min_quality
+        frame = Frame((image,))
+        windows = self._windows(self.setup.planner_for(frame).camera)
+        annotations, crowds = list[Annotation](), list[Annotation]()
+        if item.annotations:
+            given = item.annotations(frame.size_px)
+            crowds = [one for one in given if one.crowd]
+            prompts = [prompt_for(one) for one in given if not one.crowd]
+        else:
+            prompts = detect_prompts(image, windows, self._detector, self._merger)
+        has_boxes = item.annotations is not None
+        for one in segment_prompts(prompts, image, windows, self._sam, exact=has_boxes):
+            if one.patch and (one.score or 0) >= min_quality:
+                annotations.append(one if has_boxes else replace(one, box=one.patch.box))
+            else:
+                dropped["poor masks dropped"] += 1
+                crowds.append(replace(one, patch=None, crowd=True))
+        if self._settings.segmenter:
+            class_ids, _ = self._segmenter.predict(frame, item.image)
+            votes = ClassMap(self._vote_names, self._vote_of[class_ids])
+            annotations += segment_by_vote(image, votes, windows, self._sam, min_quality)
+        yield LabelledImage(item.name, image, annotations + crowds, file=item.image)

@@ -1,4 +1,4 @@
-"""The ordinary pictures through which the teacher looks at a frame: crops, or perspective views."""
+"""The windows through which SAM and the detector see a frame: crops, or perspective views."""
 
 import math
 from collections.abc import Iterator
@@ -23,15 +23,15 @@ _OVERLAP = 0.25
 _EDGE_PX = 3
 
 
-class Crop:
-    """Positions count from a corner: "pixels" from the frame's, "points" from the window's."""
+class Window:
+    """A crop of the frame. "Pixels" count from the frame's corner, "points" from the window's."""
 
     def __init__(self, rect: Rect, camera: Camera, *, is_tile: bool) -> None:
-        self._rect, self.is_tile, self._camera = rect, is_tile, camera
+        self._rect, self.is_tile, self.camera = rect, is_tile, camera
         self.size_px = np.array([rect.width, rect.height])
         self._corner: Floats = np.array([rect.x, rect.y], float)
 
-    def picture(self, image: Image) -> Image:
+    def extract(self, image: Image) -> Image:
         return image[self._rect.slices]
 
     def points_of(self, pixels: Floats) -> Floats:
@@ -41,15 +41,17 @@ class Crop:
         return points + self._corner
 
     def cuts(self, box: Floats) -> bool:
-        """Whether a (2, 2) box reaches an edge beyond which the frame goes on."""
+        """Whether a (2, 2) box touches an edge of the window beyond which the frame continues."""
         beyond = box + np.array([[-2 * _EDGE_PX], [2 * _EDGE_PX]])
         touches = np.array([box[0] < _EDGE_PX, box[1] > self.size_px - _EDGE_PX])
         middles = np.tile(box.mean(axis=0), (2, 2, 1))
         middles[:, 0, 0], middles[:, 1, 1] = beyond.T
-        return bool(self._camera.is_usable(self.pixels_of(middles[touches]) - 0.5).any())
+        return bool(self.camera.is_usable(self.pixels_of(middles[touches]) - 0.5).any())
 
 
-class Perspective(Crop):
+class PerspectiveWindow(Window):
+    """An upright pinhole view of a wide lens's frame."""
+
     def __init__(
         self, camera: Camera, bearing: Floats, fov_rad: float, side_px: int, *, is_tile: bool
     ) -> None:
@@ -61,42 +63,42 @@ class Perspective(Crop):
     @cached_property
     def _sampler(self) -> CpuSampler:
         size_px = self._rect.width, self._rect.height
-        return CpuSampler(build_table(Layout(self._camera, size_px, (self._view,))))
+        return CpuSampler(build_table(Layout(self.camera, size_px, (self._view,))))
 
-    def picture(self, image: Image) -> Image:
+    def extract(self, image: Image) -> Image:
         return self._sampler.unfold(Frame((image,)))
 
     def points_of(self, pixels: Floats) -> Floats:
-        return self._view.points_showing(self._camera.bearings_of(pixels - 0.5))[0] + 0.5
+        return self._view.points_showing(self.camera.bearings_of(pixels - 0.5))[0] + 0.5
 
     def pixels_of(self, points: Floats) -> Floats:
-        return self._camera.pixels_of(self._view.bearings_at(points - 0.5)) + 0.5
+        return self.camera.pixels_of(self._view.bearings_at(points - 0.5)) + 0.5
 
 
-def whole_frame(camera: Camera) -> Crop:
-    return Crop(Rect(0, 0, *camera.size_px), camera, is_tile=False)
+def whole_frame(camera: Camera) -> Window:
+    return Window(Rect(0, 0, *camera.size_px), camera, is_tile=False)
 
 
-def windows_for(camera: Camera, tile_px: int) -> list[Crop]:
-    """Wide ones for large objects, then tiles at the sensor's own scale for small ones."""
+def windows_for(camera: Camera, tile_px: int) -> list[Window]:
+    """Returns wide windows for large objects, then tiles at the sensor's scale for small ones."""
     if camera.lens is None:
         return [whole_frame(camera), *_tiles(camera, tile_px)]
-    coverage = FieldOfView(camera)
-    wide_px = round(2 * math.tan(_WIDE_FOV_RAD / 2) * coverage.native_px_per_rad)
-    windows: list[Crop] = [
-        Perspective(camera, bearing, _WIDE_FOV_RAD, min(wide_px, TEACHER_PX), is_tile=False)
-        for bearing in _aims(coverage, _WIDE_FOV_RAD / 2)
+    field = FieldOfView(camera)
+    wide_px = round(2 * math.tan(_WIDE_FOV_RAD / 2) * field.native_px_per_rad)
+    windows: list[Window] = [
+        PerspectiveWindow(camera, bearing, _WIDE_FOV_RAD, min(wide_px, TEACHER_PX), is_tile=False)
+        for bearing in _view_directions(field, _WIDE_FOV_RAD / 2)
     ]
     if wide_px > TEACHER_PX + tile_px / 4:
-        fov_rad = 2 * math.atan(tile_px / 2 / coverage.native_px_per_rad)
+        fov_rad = 2 * math.atan(tile_px / 2 / field.native_px_per_rad)
         windows += [
-            Perspective(camera, bearing, fov_rad, tile_px, is_tile=True)
-            for bearing in _aims(coverage, fov_rad * 2 / 3)
+            PerspectiveWindow(camera, bearing, fov_rad, tile_px, is_tile=True)
+            for bearing in _view_directions(field, fov_rad * 2 / 3)
         ]
     return windows
 
 
-def _tiles(camera: Camera, tile_px: int) -> list[Crop]:
+def _tiles(camera: Camera, tile_px: int) -> list[Window]:
     if max(camera.size_px) <= (1 + _OVERLAP) * tile_px:
         return []
     width, height = (min(side, tile_px) for side in camera.size_px)
@@ -104,19 +106,19 @@ def _tiles(camera: Camera, tile_px: int) -> list[Crop]:
         np.linspace(0, spare, math.ceil(spare / tile_px / (1 - _OVERLAP)) + 1).astype(int).tolist()
         for spare in (camera.size_px[0] - width, camera.size_px[1] - height)
     ]
-    return [Crop(Rect(x, y, width, height), camera, is_tile=True) for x, y in product(*starts)]
+    return [Window(Rect(x, y, width, height), camera, is_tile=True) for x, y in product(*starts)]
 
 
-def _aims(coverage: FieldOfView, step_rad: float) -> Iterator[Floats]:
-    """Rings around the axis, without the aims that would show nothing new."""
+def _view_directions(field: FieldOfView, step_rad: float) -> Iterator[Floats]:
+    """Yields directions on rings around the optical axis, skipping those that show nothing new."""
     rings = []
     for off_axis in np.arange(0, np.pi, step_rad):
         count = max(1, math.ceil(np.pi * math.sin(off_axis) / step_rad) * 2)
         rings.append(rays_at(np.full(count, off_axis), np.arange(count) * 2 * np.pi / count))
-    aims = np.concatenate(rings) @ coverage.camera.body_from_camera.T
-    nearness = coverage.bearings @ aims.T
+    directions = np.concatenate(rings) @ field.camera.body_from_camera.T
+    nearness = field.bearings @ directions.T
     nearest, covered = nearness.argmax(axis=1), np.zeros(len(nearness), bool)
     for index in np.unique(nearest):
         if not covered[nearest == index].all():
             covered |= nearness[:, index] > math.cos(0.8 * step_rad)
-            yield aims[index]
+            yield directions[index]

@@ -1,21 +1,21 @@
-"""Intersection over union, and F1 within a distance, from counts summed over all images."""
+"""A segmenter's metrics: IoU, and F1 within a distance, from counts summed over all images."""
 
 import cv2
 import numpy as np
 
 from ringsight.arrays import Floats, Image, Ints
-from ringsight_training.segmenter.classes import IGNORED
+from ringsight_training.dataset.class_lists import IGNORED
 
 
 def confusion(truth: Image, predicted: Image, classes: int) -> Ints:
-    """Pixels by true class and predicted class. The last column counts those given no class."""
+    """Counts pixels by true and predicted class. The last column counts those given no class."""
     counted = truth != IGNORED
     cells = truth[counted].astype(np.intp) * (classes + 1) + np.minimum(predicted[counted], classes)
     return np.bincount(cells, minlength=classes * (classes + 1)).reshape(classes, classes + 1)
 
 
 def iou_by_class(counts: Ints) -> Floats:
-    """NaN for a class that is neither there nor predicted."""
+    """Computes each class's IoU, which is NaN if it is neither present nor predicted."""
     both = counts.diagonal()
     either = counts.sum(axis=1) + counts.sum(axis=0)[:-1] - both
     return np.where(either > 0, both / np.maximum(either, 1), np.nan)
@@ -29,22 +29,25 @@ def pixel_accuracy(counts: Ints) -> float:
     return float(counts.trace() / counts.sum()) if counts.any() else 1.0
 
 
-def near_counts(truth: Image, predicted: Image, classes: int, tolerance_px: float) -> Ints:
-    """(classes, 2, 2): of true and of predicted pixels, those near the other kind, and all."""
+def counts_within_tolerance(
+    truth: Image, predicted: Image, classes: int, tolerance_px: float
+) -> Ints:
+    """Counts, by class, the true and the predicted pixels: (near the other kind, all)."""
     counts, counted = np.zeros((classes, 2, 2), np.int64), truth != IGNORED
     for class_id in range(classes):
         masks = truth == class_id, predicted == class_id
         for side, (own, other) in enumerate([masks, masks[::-1]]):
             if (own := own & counted).any():
-                far = cv2.distanceTransform(
+                distances = cv2.distanceTransform(
                     (~other).view(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_PRECISE
                 )
-                counts[class_id, side] = other.any() * np.sum(far[own] <= tolerance_px), own.sum()
+                near = np.sum(distances[own] <= tolerance_px) if other.any() else 0
+                counts[class_id, side] = near, own.sum()
     return counts
 
 
-def f1_by_class(near: Ints) -> Floats:
-    """NaN for a class that is neither there nor predicted."""
-    recall, precision = (near[..., 0] / np.maximum(near[..., 1], 1)).T
+def f1_by_class(counts: Ints) -> Floats:
+    """Computes each class's F1, which is NaN if it is neither present nor predicted."""
+    recall, precision = (counts[..., 0] / np.maximum(counts[..., 1], 1)).T
     f1 = 2 * recall * precision / np.maximum(recall + precision, 1e-9)
-    return np.where(near.any(axis=(1, 2)), f1, np.nan)
+    return np.where(counts.any(axis=(1, 2)), f1, np.nan)

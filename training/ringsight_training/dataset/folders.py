@@ -1,21 +1,21 @@
-"""Finds images and their masks, in the layouts that data sets come in.
+"""Finds images and their class masks, in the folder layouts that data sets come in.
 
-An image and its mask have the same path, once the words that say which is which are taken out.
+An image and its mask have the same path, once words such as "images" and "masks" are removed.
 """
 
 import logging
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol, TypeVar
 
 from ringsight.capture.footage import IMAGE_SUFFIXES
+from ringsight_training.dataset.annotations import Item
 from ringsight_training.errors import DataError
 
 _log = logging.getLogger("ringsight.training")
 CONTACT_SHEET = "contact-sheet.jpg"
+MAX_NAMED = 6  # files, videos or errors in one message
 _SPLITS = {
     **dict.fromkeys(["train", "training"], "train"),
     **dict.fromkeys(["val", "valid", "validation"], "val"),
@@ -30,20 +30,11 @@ IMAGE_FOLDER = re.compile(r"(?:(.*)[_ -])?(?:images?|imgs?|img_dir|jpegimages|le
 _MASK_ENDING = re.compile(r"_(gtfine_labelids|mask|label|gt)$")
 _IMAGE_ENDING = re.compile(r"_(leftimg8bit|image|img)$")
 _OTHER_CITYSCAPES_FILE = re.compile(r"_gtfine_(?!labelids$)")
-
-
-@dataclass(frozen=True, slots=True)
-class Pair:
-    image: Path
-    mask: Path
-    split: str  # train, val, test, or "" where the folders do not say
-
-
 _Files = dict[tuple[str, ...], dict[str, Path]]  # by folder and name, both without their role
 
 
-def find_pairs(data: Path) -> list[Pair]:
-    """Sorted by path. An image or a mask that lacks its partner is an error."""
+def find_masked_images(data: Path) -> list[Item]:
+    """Pairs each image under `data` with its class mask, in the order of their paths."""
     if not data.is_dir():
         raise DataError(f"{data} is no folder; give the folder that holds images and masks")
     images, masks = _images_and_masks(data)
@@ -51,29 +42,40 @@ def find_pairs(data: Path) -> list[Pair]:
         raise DataError(
             f"{data} holds no images with masks; put them in images/ and masks/ under equal names"
         )
-    pairs, without_masks = [], []
+    items, without_masks = [], []
     for folder in sorted(images.keys() | masks.keys()):
-        pictures, labels = images.get(folder, {}), masks.get(folder, {})
-        if not labels:
-            without_masks.append(next(iter(pictures.values())).parent)
-            continue
-        for name in sorted(pictures.keys() ^ labels.keys()):
-            path, lack = (pictures[name], "mask") if name in pictures else (labels[name], "image")
-            raise DataError(f"{path} has no {lack} of the same name; add one, or move it away")
-        split = split_named(folder)
-        pairs += [Pair(pictures[name], labels[name], split) for name in sorted(pictures)]
+        if folder in masks:
+            items += pair_by_name(images.get(folder, {}), masks[folder], "mask", folder)
+        else:
+            without_masks.append(next(iter(images[folder].values())).parent)
     if without_masks:
-        others = f", as are {len(without_masks) - 1} more folders" * (len(without_masks) > 1)
-        _log.warning("%s has no masks, and is left out%s", without_masks[0], others)
-    return pairs
+        _log.warning("folders without masks are left out: %s", first_few(without_masks))
+    return items
+
+
+def pair_by_name(
+    images: dict[str, Path], labels: dict[str, Path], kind: str, folders: Iterable[str]
+) -> list[Item]:
+    """Pairs images with label files of the given `kind`, and refuses a file without a partner."""
+    for name in sorted(images.keys() ^ labels.keys()):
+        path, missing = (images[name], kind) if name in images else (labels[name], "image")
+        raise DataError(f"{path} has no {missing} of the same name; add one, or move it away")
+    split = split_from_names(folders)
+    return [Item(image=images[n], label_file=labels[n], split=split) for n in sorted(images)]
+
+
+def first_few(values: Sequence[object]) -> str:
+    """Lists the first few paths or names, for a message."""
+    listed = ", ".join(map(str, values[:MAX_NAMED]))
+    return f"{listed} and others" if len(values) > MAX_NAMED else listed
 
 
 def has_masks(data: Path) -> bool:
     return bool(_images_and_masks(data)[1])
 
 
-def split_named(names: Iterable[str]) -> str:
-    """By the first of these folders or files that says so, as train2017 does; or ""."""
+def split_from_names(names: Iterable[str]) -> str:
+    """Returns the split that the first of these folder or file names tells (train2017), or ""."""
     words = (word for name in names for word in re.split(r"(?:20\d\d)?(?:[_ -]|$)", name.lower()))
     return next((_SPLITS[word] for word in words if word in _SPLITS), "")
 
@@ -93,10 +95,11 @@ def _images_and_masks(data: Path) -> tuple[_Files, _Files]:
 def _by_role(
     root: Path, folders: list[Path], mask_folder: re.Pattern[str] = _MASK_FOLDER
 ) -> tuple[_Files, _Files]:
+    """Sorts the files under `folders` into images and masks."""
     images: _Files = {}
     masks: _Files = {}
-    loose: _Files = {}  # pictures outside images/ count only where there is no such folder
-    for path in (path for folder in folders for path in pictures_under(folder)):
+    loose: _Files = {}  # images outside images/ count only where there is no such folder
+    for path in (path for folder in folders for path in find_images(folder)):
         name = path.stem.lower()
         if _OTHER_CITYSCAPES_FILE.search(name):
             continue
@@ -114,7 +117,8 @@ def _by_role(
     return loose | images, masks
 
 
-def pictures_under(top: Path) -> Iterator[Path]:
+def find_images(top: Path) -> Iterator[Path]:
+    """Yields all images under a folder in sorted order, skipping hidden files."""
     visited = set()
     for folder, inner, names in os.walk(top, followlinks=True):
         inner[:] = sorted(name for name in inner if not name.startswith((".", "__MACOSX")))
@@ -123,36 +127,5 @@ def pictures_under(top: Path) -> Iterator[Path]:
             continue
         visited.add(real)
         paths = (Path(folder, name) for name in sorted(names) if not name.startswith("."))
-        yield from (
-            path
-            for path in paths
-            if path.suffix.lower() in IMAGE_SUFFIXES and path.name != CONTACT_SHEET
-        )
-
-
-def training_split(pairs: list[Pair]) -> tuple[list[Pair], list[Pair]]:
-    """What to learn from, and what to choose the best epoch on. Test images are in neither."""
-    train = [pair for pair in pairs if pair.split in ("train", "")]
-    val = [pair for pair in pairs if pair.split == "val"]
-    if not val:  # one block, as neighbouring frames of a video would flatter a random choice
-        count = max(1, len(train) // 10)
-        train, val = train[:-count], train[-count:]
-    if not train:
-        raise DataError("there are too few images to train on; give two or more outside test/")
-    return train, val
-
-
-class _InSplit(Protocol):
-    @property
-    def split(self) -> str: ...
-
-
-_T = TypeVar("_T", bound=_InSplit)
-
-
-def scoring_split(pairs: Sequence[_T], wanted: str | None) -> tuple[str, list[_T]]:
-    """By default the images that training is least likely to have seen."""
-    for split in [wanted] if wanted else ["test", "val", "all"]:
-        if chosen := [pair for pair in pairs if split in (pair.split, "all")]:
-            return split, chosen
-    raise DataError(f"there is no {wanted} folder with labels; choose another split")
+        images = (path for path in paths if path.suffix.lower() in IMAGE_SUFFIXES)
+        yield from (path for path in images if path.name != CONTACT_SHEET)

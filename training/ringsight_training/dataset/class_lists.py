@@ -1,0 +1,223 @@
+"""Class lists, which say what each value in a mask means: from files, or of public data sets."""
+
+import csv
+import json
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ringsight.errors import first_line
+from ringsight.files import read_text
+from ringsight.wire.segmented import MAX_CLASSES, NOT_SEEN
+from ringsight_training.dataset.annotations import WIRE_NAMES, Item
+from ringsight_training.errors import DataError
+
+IGNORED = NOT_SEEN
+MaskKey = int | str  # an index, or a colour as #RRGGBB
+ClassEntry = tuple[str, MaskKey]  # a class may have several
+_NO_CLASS = ("ignore", "unlabeled", "unlabelled", "void")
+_USUAL_IGNORE_INDEX = 255
+_USUAL_NAMES = ("classes.json", "classes.txt", "classes.csv", "class_dict.csv")
+_FORMS = "write a name, alone or with an index, #RRGGBB or red, green, blue"
+
+
+@dataclass(frozen=True, slots=True)
+class MaskValue:
+    """One value in a mask, as an index and as a colour. Either may be meaningless, and None."""
+
+    index: int | None
+    color: str | None  # as #RRGGBB
+
+
+def color_name(red: int, green: int, blue: int) -> str:
+    return f"#{red:02X}{green:02X}{blue:02X}"
+
+
+def parse_mask_key(text: str) -> MaskKey | None:
+    if text.isdecimal():
+        return int(text)
+    return text.upper() if re.fullmatch(r"#[0-9a-fA-F]{6}", text) else None
+
+
+@dataclass(frozen=True)
+class ClassList:
+    """The classes of a segmenter, and the mask values that belong to each."""
+
+    names: tuple[str, ...]
+    ids: dict[MaskKey, int]  # IGNORED for values that are left out
+
+    @classmethod
+    def from_entries(cls, entries: Sequence[ClassEntry], ignore: Iterable[str] = ()) -> "ClassList":
+        """Builds a class list without the names, indices and colours in `ignore`."""
+        ignored: set[MaskKey] = set()
+        for text in ignore:
+            named = [key for name, key in entries if name == text]
+            if not named and (key := parse_mask_key(text)) is not None:
+                named = [key]
+            if not named:
+                raise DataError(f"cannot ignore {text!r}; give a class's name, an index or #RRGGBB")
+            ignored.update(named)
+        ignored.update(key for name, key in entries if name.lower() in _NO_CLASS)
+        kept = [(name, key) for name, key in entries if key not in ignored]
+        names = tuple(dict.fromkeys(name for name, _ in kept))
+        if not 2 <= len(names) <= MAX_CLASSES:
+            raise DataError(
+                f"a segmenter needs 2 to {MAX_CLASSES} classes, and there are {len(names)}; check "
+                "the masks and the class list, and give the background a class too"
+            )
+        ids: dict[MaskKey, int] = dict.fromkeys(sorted(ignored, key=str), IGNORED)
+        for name, key in kept:
+            if ids.setdefault(key, names.index(name)) != names.index(name):
+                raise DataError(f"{name} and {names[ids[key]]} both have {key}; change one")
+        if isinstance(kept[0][1], int):
+            ids.setdefault(_USUAL_IGNORE_INDEX, IGNORED)
+        return cls(names, ids)
+
+    def id_of(self, value: MaskValue, path: Path) -> int:
+        """Returns the class of a value in the mask at `path`, and refuses an unknown value."""
+        for key in (value.color, value.index):
+            if key is not None and key in self.ids:
+                return self.ids[key]
+        by_color = any(isinstance(key, str) for key, to in self.ids.items() if to != IGNORED)
+        if value.index is None or (by_color and value.color):
+            found = f"the colour {value.color} {tuple(bytes.fromhex(str(value.color)[1:]))}"
+        else:
+            found = f"the index {value.index}"
+        raise DataError(
+            f"mask {path} has {found}, which no class has; add it to the class list (--classes), "
+            "or pass it to --ignore"
+        )
+
+    def thin_ids(self, asked: Sequence[str]) -> list[int]:
+        """Returns the classes that are named as wires or are among `asked`."""
+        if unknown := set(asked) - set(self.names):
+            raise DataError(f"there is no class {min(unknown)!r}; use {', '.join(self.names)}")
+        names = enumerate(self.names)
+        return [index for index, name in names if name in asked or name.lower() in WIRE_NAMES]
+
+    @property
+    def entries(self) -> list[ClassEntry]:
+        named = [(to, key) for key, to in self.ids.items()]
+        names = dict(enumerate(self.names))
+        return [(names.get(to, _NO_CLASS[0]), key) for to, key in sorted(named, key=lambda e: e[0])]
+
+    def to_json(self) -> str:
+        return json.dumps(list(self.ids.items()))
+
+    @classmethod
+    def from_json(cls, names: Sequence[str], text: str) -> "ClassList":
+        return cls(tuple(names), dict(json.loads(text)))
+
+
+def find_class_file(data: Path) -> Path | None:
+    files = {path.name.lower(): path for path in data.iterdir()}
+    return next((files[name] for name in _USUAL_NAMES if name in files), None)
+
+
+def read_class_file(path: Path) -> list[ClassEntry]:
+    """Reads a class list: JSON as labelling tools write it, or text with one class a line."""
+    text = read_text(path, "class list", DataError)
+    rows = _json_rows(path, text) if path.suffix.lower() == ".json" else _text_rows(text)
+    entries = []
+    for position, (place, fields) in enumerate(rows):
+        if len(fields) == 2 and fields[0].isdecimal() and parse_mask_key(fields[1]) is None:
+            fields = fields[::-1]
+        value = _parse_key(fields[1:]) if len(fields) > 1 else position
+        if value is None or not fields[0]:
+            raise DataError(f"{place} of class list {path} is not understood; {_FORMS}")
+        entries.append((fields[0], value))
+    return entries
+
+
+def _parse_key(fields: list[str]) -> MaskKey | None:
+    if len(fields) == 3 and all(field.isdecimal() and int(field) < 256 for field in fields):
+        return color_name(*map(int, fields))
+    return parse_mask_key(fields[0]) if len(fields) == 1 else None
+
+
+def _text_rows(text: str) -> list[tuple[str, list[str]]]:
+    delimiter = next((mark for mark in ",;\t" if mark in text), ",")
+    lines = csv.reader(text.splitlines(), delimiter=delimiter, skipinitialspace=True)
+    rows = [
+        (f"line {number}", [field.strip() for field in fields])
+        for number, fields in enumerate(lines, 1)
+        if "".join(fields).strip() and not fields[0].startswith("#")
+    ]
+    first = rows[0][1] if rows else []
+    has_heading = len(first) > 1 and all(field.replace("_", "").isalpha() for field in first)
+    return rows[1:] if has_heading else rows
+
+
+def _json_rows(path: Path, text: str) -> list[tuple[str, list[str]]]:
+    try:
+        content = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise DataError(f"class list {path} is no JSON ({first_line(error)}); mend it") from None
+    if isinstance(content, dict):
+        content = content.get("classes", content)
+    if isinstance(content, dict):
+        content = [{"name": name, "id": value} for name, value in content.items()]
+    if not isinstance(content, list):
+        raise DataError(f"class list {path} holds no list of classes; {_FORMS}")
+    return [(f"entry {number}", _json_fields(entry)) for number, entry in enumerate(content, 1)]
+
+
+def _json_fields(entry: Any) -> list[str]:
+    if not isinstance(entry, dict):
+        return [entry if isinstance(entry, str) else ""]
+    value = entry.get("color", entry.get("id", []))
+    name = entry.get("name", entry.get("title", ""))
+    return [str(field) for field in [name, *(value if isinstance(value, list) else [value])]]
+
+
+@dataclass(frozen=True)
+class KnownSet:
+    """A public data set that comes without a class list."""
+
+    name: str
+    mask_path: str  # a pattern for the end of each mask's path
+    entries: list[ClassEntry]
+    blank_split: str | None = None  # its masks are placeholders
+
+
+_CAMVID = "sky,building,pole,road,pavement,tree,sign,fence,car,pedestrian,bicyclist,void"
+_CITYSCAPES = {
+    **{7: "road", 8: "sidewalk", 11: "building", 12: "wall", 13: "fence", 17: "pole"},
+    **{19: "traffic light", 20: "traffic sign", 21: "vegetation", 22: "terrain", 23: "sky"},
+    **{24: "person", 25: "rider", 26: "car", 27: "truck", 28: "bus", 31: "train"},
+    **{32: "motorcycle", 33: "bicycle"},
+}
+_UAVID = {
+    **{"clutter": "#000000", "building": "#800000", "road": "#804080", "tree": "#008000"},
+    **{"low vegetation": "#808000", "moving car": "#400080", "static car": "#C000C0"},
+    "human": "#404000",
+}
+_DDOS = {
+    **{"background": 0, "other": 80, "animals": 100, "vehicles": 140, "buildings": 160},
+    **{"trees": 180, "large mesh": 200, "small mesh": 220, "thin structures": 240},
+    "ultra thin": 255,
+}
+_KNOWN_SETS = [
+    KnownSet(
+        "CamVid",
+        r"/(0001TP|0006R0|0016E5|Seq05VD)_f?\d+\.png$",
+        [(name, index) for index, name in enumerate(_CAMVID.split(","))],
+    ),
+    KnownSet(
+        "Cityscapes",
+        r"_gtFine_labelIds\.png$",
+        [(_CITYSCAPES.get(index, "void"), index) for index in range(34)],
+        blank_split="test",
+    ),
+    KnownSet("UAVid", r"/seq\d+/Labels/\d+\.png$", list(_UAVID.items())),
+    KnownSet("DDOS", r"/\d+/segmentation/\d+\.png$", list(_DDOS.items())),
+]
+
+
+def find_known_set(items: Sequence[Item]) -> KnownSet | None:
+    """Recognises a public data set by the paths of its masks."""
+    paths = [item.mask_file.absolute().as_posix() for item in items]
+    fitting = (one for one in _KNOWN_SETS if all(re.search(one.mask_path, path) for path in paths))
+    return next(fitting, None)

@@ -1,1 +1,7 @@
-"""From pictures of a board to a lens file, with a report."""
+"""Calibrates a lens from images of a board or from its data sheet, and writes a report."""
+
+from ringsight.errors import RingsightError
+
+
+class CalibrationError(RingsightError):
+    """The images do not determine a lens."""

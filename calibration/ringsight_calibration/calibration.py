@@ -1,179 +1,249 @@
-"""From shots of a board to a lens, or to a refusal."""
+"""Calibrates a lens from views of a board, or refuses to, and advises what to capture next."""
 
 import logging
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ringsight.arrays import Floats
-from ringsight.geometry.lens import Lens
-from ringsight_calibration import selection
-from ringsight_calibration.adjustment import Fit, adjusted, posed, refitted
-from ringsight_calibration.board import Board, Corners
-from ringsight_calibration.bundle import Bundle
-from ringsight_calibration.corners import FacingView, measured
-from ringsight_calibration.errors import CalibrationError
-from ringsight_calibration.models import FLEXIBLE
-from ringsight_calibration.picture import pictured_deg
-from ringsight_calibration.sampling import smoothed
-from ringsight_calibration.second_look import SecondLook
-from ringsight_calibration.selection import Trial
-from ringsight_calibration.shots import NO_BOARD, Shot, corners_of, missed, pose_groups, usable
-from ringsight_calibration.start import rough_fit
-from ringsight_calibration.trust import Trust, assess
-from ringsight_calibration.two_lenses import views_of_another_lens
+from ringsight.arrays import Floats, Size
+from ringsight.geometry.lens import Lens, angle_between
+from ringsight_calibration import CalibrationError, validation
+from ringsight_calibration.board import Board, Corners, Observations
+from ringsight_calibration.board_views import (
+    NO_BOARD,
+    BoardView,
+    missed,
+    pose_groups,
+    usable,
+    usable_corners,
+)
+from ringsight_calibration.bundle_adjustment import Fit, adjust, fit_model, fit_poses, initial_fit
+from ringsight_calibration.detection import RectifiedSearch
+from ringsight_calibration.models import MOST_FLEXIBLE_MODEL
+from ringsight_calibration.rims import find_field_deg
+from ringsight_calibration.subpixel import CornerRefiner
 
 _log = logging.getLogger(__name__)
 
-_LEAST_POSES = 5
-_LEAST_SEED = 6  # corners: two squares
-_MISFIT_IN_MEDIANS = 4
-_NEVER_A_MISFIT_PX = 0.5
-_MOST_MISFIT_SHARE = 1 / 3
-_MOST_RMS_SHARE = 0.003  # of the image's diagonal
-_MOST_ERROR_DEG = 2.0
-_VARY = "take 10 to 20 with the board near, tilted in different ways and all around the image"
+# Limits for a refusal
+_MIN_POSES = 5
+_MIN_SEED_CORNERS = 6  # two squares
+_OUTLIER_MEDIANS = 4
+_MIN_OUTLIER_PX = 0.5
+_MAX_OUTLIER_SHARE = 1 / 3
+_MAX_RMS_SHARE = 0.003  # of the image's diagonal
+_MAX_ERROR_DEG = 2.0
+_REMEDY = "take 10 to 20 with the board near, tilted in different ways and all around the image"
+
+# Limits for advice
+_GOOD_RMS_SHARE = 0.0006  # of the image's diagonal
+_GOOD_ERROR_DEG = 0.5
+_GOOD_POSES = 10
+_OVERFIT_RATIO = 1.2  # of the held-out to the fitted error
+_MIN_TILTED_VIEWS, _MIN_TILT_DEG = 3, 25
+_MAX_UNCOVERED_DEG, _MAX_BLIND_DEG = 12, 3
+_MIN_SECTOR_SHARE = 0.015
+_SECTORS = (
+    "right",
+    "lower right",
+    "bottom",
+    "lower left",
+    "left",
+    "upper left",
+    "top",
+    "upper right",
+)
 
 
 @dataclass(frozen=True, eq=False)
-class Calibration:
-    shots: list[Shot]
-    trials: list[Trial]
-    chosen: Trial  # its views are the usable shots
-    trust: Trust
-    pictured_deg: tuple[float, float]
+class BoardCalibration:
+    views: list[BoardView]
+    size_px: Size
+    scores: list[validation.ScoredFit]  # of every model
+    chosen: validation.ScoredFit  # fitted to the usable views
+    uncertainty: validation.Uncertainty
+    field_deg: tuple[float, float]  # the angles off axis at which the image shows the scene
 
     @property
     def valid_deg(self) -> tuple[float, float]:
-        lows, highs = zip(self.trust.valid_deg, self.pictured_deg, strict=True)
+        lows, highs = zip(self.uncertainty.valid_deg, self.field_deg, strict=True)
         return max(lows), min(highs)
 
     @property
     def lens(self) -> Lens:
-        size_px = usable(self.shots)[0].size_px
-        return replace(self.chosen.fit.lens, size_px=size_px, valid_deg=self.valid_deg)
+        return replace(self.chosen.fit.lens, size_px=self.size_px, valid_deg=self.valid_deg)
 
 
-def calibrate(shots: list[Shot], board: Board) -> Calibration:
-    """Changes the shots: their corners become exact, and those not used are told why."""
-    size_px = _found(shots, board)[0].size_px
-    fit = rough_fit(Bundle(corners_of(usable(shots))), size_px)
-    for shot, pose in zip(usable(shots), fit.poses, strict=True):
-        _measure(shot, shot.corners, fit.lens, pose, board)
-    board = _as_seen(board, corners_of(_found(shots, board)))
+def calibrate(views: list[BoardView], board: Board) -> BoardCalibration:
+    """Calibrates a lens. It refines the views' corners in place, and marks those it rejects."""
+    _require_board(views, board)
+    size_px = usable(views)[0].size_px
+    fit = initial_fit(Observations(usable_corners(views)), size_px)
+    for view, pose in zip(usable(views), fit.poses, strict=True):
+        _refine_view(view, view.corners, fit.lens, pose, board)
+    _require_board(views, board)
+    board = _check_board_size(board, usable_corners(views))
 
-    fit = adjusted(posed(fit, _bundle(shots, board)))
-    _look_again(shots, fit, board)
-    _require_poses(shots)
-    fit = _without_misfits(shots, adjusted(posed(fit, _bundle(shots, board))))
-    _require_poses(shots)
+    fit = _refit(fit, views, board)
+    _search_missed_views(views, fit, board, size_px)
+    _require_poses(views)
+    fit = _reject_outliers(usable(views), _refit(fit, views, board))
+    _require_poses(views)
 
-    trials = selection.try_models(fit, pose_groups(usable(shots)))
-    chosen = selection.chosen(trials)
-    if chosen.fit.rms_px > _MOST_RMS_SHARE * np.hypot(*size_px):
+    used = usable(views)
+    scores = validation.score_models(fit, pose_groups(used))
+    chosen = validation.choose_model(scores)
+    if chosen.fit.rms_px > _MAX_RMS_SHARE * np.hypot(*size_px):
         raise CalibrationError(
             f"no lens fits these views better than to {chosen.fit.rms_px:.1f} px; use a flat board "
             "with square squares, and turn off stabilisation, zoom and dewarping"
         )
-    if (other := views_of_another_lens(chosen.fit)) is not None:
-        views = usable(shots)
+    if (is_other := validation.find_second_lens(chosen.fit)) is not None:
         raise CalibrationError(
-            f"{other.sum()} of {len(views)} views, such as {views[other.argmax()].name}, are from "
-            f"another lens than {views[0].name}; use one camera at one setting"
+            f"{is_other.sum()} of {len(used)} views, such as {used[is_other.argmax()].name}, are "
+            f"from another lens than {used[0].name}; use one camera at one setting"
         )
-    trust = assess(chosen, selection.rivals(trials), size_px)
-    if not (error_deg := trust.total_error_deg) <= _MOST_ERROR_DEG:
+    uncertainty = validation.estimate_uncertainty(chosen, scores, size_px)
+    if not (error_deg := uncertainty.total_error_deg) <= _MAX_ERROR_DEG:  # NaN is refused too
         raise CalibrationError(
             f"the views are too alike, or disagree: rays could be {error_deg:.1f} degrees off; "
-            f"check that the board is flat and its squares square, and {_VARY}"
+            f"check that the board is flat and its squares square, and {_REMEDY}"
         )
-    pictured = pictured_deg(usable(shots), chosen.fit.lens, trust.covered_deg)
-    return Calibration(shots, trials, chosen, trust, pictured)
+    grays = [view.gray for view in used if view.gray is not None]
+    field_deg = find_field_deg(grays, chosen.fit.lens, uncertainty.covered_deg)
+    return BoardCalibration(views, size_px, scores, chosen, uncertainty, field_deg)
 
 
-def _found(shots: list[Shot], board: Board) -> list[Shot]:
-    if not usable(shots):
-        raise CalibrationError(
-            f"no {board} board is in any of the {len(shots)} views; --board counts inner corners, "
-            "and the squares must be sharp and 8 pixels wide or more"
-        )
-    return usable(shots)
+def _refine_view(
+    view: BoardView, seed: Corners | None, lens: Lens, pose: Floats, board: Board
+) -> None:
+    assert view.gray is not None
+    refiner = CornerRefiner(view.gray, lens, pose)
+    view.corners = seed and refiner.refine_and_grow(seed, max_rounds=sum(board.span))
+    view.rejection = None if board.is_enough(view.corners) else NO_BOARD
 
 
-def _bundle(shots: list[Shot], board: Board) -> Bundle:
-    for shot in usable(shots):
-        shot.corners = shot.corners and board.trimmed(shot.corners)
-    return Bundle(corners_of(usable(shots)))
+def _refit(fit: Fit, views: list[BoardView], board: Board) -> Fit:
+    """Trims the usable views' corners to the board, and fits the lens and poses to them."""
+    for view in usable(views):
+        view.corners = view.corners and board.trim(view.corners)
+    return adjust(fit_poses(fit, Observations(usable_corners(views))))
 
 
-def _measure(shot: Shot, seed: Corners | None, lens: Lens, pose: Floats, board: Board) -> None:
-    assert shot.gray is not None
-    view = FacingView(smoothed(shot.gray, 1.0), lens, pose)
-    shot.corners = seed and measured(view, seed, most_rounds=sum(board.span))
-    shot.rejection = None if shot.corners and board.is_enough(shot.corners) else NO_BOARD
+def _search_missed_views(views: list[BoardView], fit: Fit, board: Board, size_px: Size) -> None:
+    """Uses the fitted lens to find the board where too little of it was found without one."""
+    search = RectifiedSearch(fit.lens, size_px)
+
+    def grow(view: BoardView, seed: Corners | None) -> None:
+        if seed and len(seed) >= _MIN_SEED_CORNERS:
+            _refine_view(view, seed, fit.lens, fit_poses(fit, Observations([seed])).poses[0], board)
+
+    for view in missed(views):
+        grow(view, view.corners)
+        if view.rejection and view.gray is not None:
+            grow(view, search.find_corners(view.gray, board))
 
 
-def _look_again(shots: list[Shot], fit: Fit, board: Board) -> None:
-    second_look = SecondLook(fit.lens, usable(shots)[0].size_px)
-
-    def grow(shot: Shot, seed: Corners | None) -> None:
-        if seed and len(seed) >= _LEAST_SEED:
-            _measure(shot, seed, fit.lens, posed(fit, Bundle([seed])).poses[0], board)
-
-    for shot in missed(shots):
-        grow(shot, shot.corners)
-        if shot.rejection and shot.gray is not None:
-            grow(shot, second_look.find(shot.gray, board))
-
-
-def _as_seen(board: Board, views: list[Corners]) -> Board:
-    """Refuses a board that the images contradict, unless it was only counted in squares."""
+def _check_board_size(board: Board, views: list[Corners]) -> Board:
+    """Refuses a size that the images contradict, and corrects one that was given in squares."""
     span, count = Counter(view.span for view in views).most_common(1)[0]
-    seen = Board(*span)
-    is_smaller = span != board.span and not any(view.span == board.span for view in views)
-    if is_smaller and span == (board.span[0] - 1, board.span[1] - 1):
-        _log.info("%s counts the squares: the board has %s inner corners", board, seen)
-        return seen
-    whole = sum(view.span == span and len(view) == seen.count for view in views)
-    larger = sum(len(view) - len(board.trimmed(view)) >= board.span[1] for view in views)
-    if max(larger, whole * is_smaller) > len(views) / 2:
+    observed = Board(*span)
+    never_matches = not any(view.span == board.span for view in views)
+    if never_matches and span == (board.span[0] - 1, board.span[1] - 1):
+        _log.info("%s counts the squares: the board has %s inner corners", board, observed)
+        return observed
+    complete = sum(view.span == span and len(view) == observed.count for view in views)
+    larger = sum(len(view) - len(board.trim(view)) >= board.span[1] for view in views)
+    if larger > len(views) / 2 or (never_matches and complete > len(views) / 2):
         raise CalibrationError(
-            f"the board has {seen} inner corners in {count} of {len(views)} views, not {board}; "
-            f"count them again, or pass --board {seen}"
+            f"the board has {observed} inner corners in {count} of {len(views)} views, not "
+            f"{board}; count them again, or pass --board {observed}"
         )
     return board
 
 
-def _require_poses(shots: list[Shot]) -> None:
-    views = usable(shots)
-    if len(views) < _LEAST_POSES:
+def _require_board(views: list[BoardView], board: Board) -> None:
+    if not usable(views):
         raise CalibrationError(
-            f"too few views: {len(views)} of {len(shots)} show the board well, and "
-            f"{_LEAST_POSES} are needed; {_VARY}"
-        )
-    if (count := max(pose_groups(views)) + 1) < _LEAST_POSES:
-        raise CalibrationError(
-            f"the {len(views)} views are too alike: only {count} of them differ, and "
-            f"{_LEAST_POSES} must; {_VARY}"
+            f"no {board} board is in any of the {len(views)} views; --board counts inner corners, "
+            "and the squares must be sharp and 8 pixels wide or more"
         )
 
 
-def _without_misfits(shots: list[Shot], fit: Fit) -> Fit:
-    """Judged by the most flexible model, so that no view is blamed for a model's stiffness."""
-    views = usable(shots)
-    errors_px = min(refitted(fit, FLEXIBLE), fit, key=lambda f: np.median(f.errors_px)).views_rms_px
-    usual_px = float(np.median(errors_px))
-    for shot, error_px in zip(views, errors_px, strict=True):
-        if error_px > max(_MISFIT_IN_MEDIANS * usual_px, _NEVER_A_MISFIT_PX):
-            shot.rejection = (
-                f"fits to {error_px:.1f} px, and the others to {usual_px:.2f}: "
+def _require_poses(views: list[BoardView]) -> None:
+    if (used := len(usable(views))) < _MIN_POSES:
+        raise CalibrationError(
+            f"too few views: {used} of {len(views)} show the board well, and "
+            f"{_MIN_POSES} are needed; {_REMEDY}"
+        )
+    if (poses := max(pose_groups(views)) + 1) < _MIN_POSES:
+        raise CalibrationError(
+            f"the {used} views are too alike: only {poses} of them differ, and "
+            f"{_MIN_POSES} must; {_REMEDY}"
+        )
+
+
+def _reject_outliers(views: list[BoardView], fit: Fit) -> Fit:
+    """Rejects the views that fit far worse than the median, and fits again without them."""
+    # With the most flexible model, no view is blamed for what a simple model cannot express.
+    best = min(fit_model(fit, MOST_FLEXIBLE_MODEL), fit, key=lambda fit: fit.median_error_px)
+    median_px = float(np.median(best.view_rms_px))
+    for view, error_px in zip(views, best.view_rms_px, strict=True):
+        if error_px > max(_OUTLIER_MEDIANS * median_px, _MIN_OUTLIER_PX):
+            view.rejection = (
+                f"fits to {error_px:.1f} px, and the others to {median_px:.2f}: "
                 "bent, moving, or from another lens"
             )
-    kept = [index for index, shot in enumerate(views) if shot.rejection is None]
-    if len(views) - len(kept) > _MOST_MISFIT_SHARE * len(views):
+    is_outlier = np.array([view.rejection is not None for view in views])
+    if is_outlier.sum() > _MAX_OUTLIER_SHARE * len(views):
         raise CalibrationError(
-            f"{len(views) - len(kept)} of {len(views)} views do not fit the lens of the others; "
+            f"{is_outlier.sum()} of {len(views)} views do not fit the lens of the others; "
             "use one camera at one setting, and hold a flat board still"
         )
-    return adjusted(fit.on_views(kept))
+    return adjust(fit.select_views(~is_outlier))
+
+
+def capture_advice(calibration: BoardCalibration) -> list[str]:
+    """Returns sentences that tell the user which further views would improve the lens."""
+    return [*_quality_advice(calibration), *_coverage_advice(calibration)]
+
+
+def _quality_advice(calibration: BoardCalibration) -> Iterator[str]:
+    fit = calibration.chosen.fit
+    if fit.rms_px > _GOOD_RMS_SHARE * np.hypot(*calibration.size_px):
+        yield (
+            f"The fit is poor, at {fit.rms_px:.1f} px, so rays may be further off than estimated: "
+            "use a flat board and one camera, without zoom or stabilisation."
+        )
+    sight_lines = fit.observations.sum_by_view(fit.camera_points)
+    tilts_deg = 90 - np.abs(90 - np.degrees(angle_between(sight_lines, fit.poses[..., 2])))
+    if (tilts_deg > _MIN_TILT_DEG).sum() < _MIN_TILTED_VIEWS:
+        yield "Add views with the board tilted by 30 to 45 degrees."
+    poses = max(pose_groups(calibration.views)) + 1
+    if poses < _GOOD_POSES or calibration.chosen.held_out_px > _OVERFIT_RATIO * fit.rms_px:
+        yield f"Add more views: the fit still leans on each of these {poses} poses."
+    if (error_deg := calibration.uncertainty.total_error_deg) > _GOOD_ERROR_DEG:
+        yield (
+            f"Rays may be {error_deg:.1f} degrees off: use a larger, stiffer board, "
+            "and check that its squares are square."
+        )
+
+
+def _coverage_advice(calibration: BoardCalibration) -> Iterator[str]:
+    limits = calibration.uncertainty.covered_deg, calibration.field_deg, calibration.valid_deg
+    for where, covered, field, valid in zip(("centre", "rim"), *limits, strict=True):
+        is_blind = abs(field - valid) > _MAX_BLIND_DEG
+        if is_blind or abs(field - covered) > _MAX_UNCOVERED_DEG:
+            consequence = f", so the lens is blind past {valid:.0f}" if is_blind else ""
+            yield (
+                f"Hold the board nearer the {where}: it reached {covered:.0f} degrees off axis and "
+                f"the picture about {field:.0f}{consequence}."
+            )
+    fit = calibration.chosen.fit
+    x, y = (fit.observations.pixels - fit.lens.center_px).T
+    sectors = np.rint(np.arctan2(y, x) / (2 * np.pi) * len(_SECTORS)).astype(int) % len(_SECTORS)
+    shares = np.bincount(sectors, minlength=len(_SECTORS)) / len(sectors)
+    if empty := [_SECTORS[index] for index in np.flatnonzero(shares < _MIN_SECTOR_SHARE)]:
+        yield f"Add views at the image's {', '.join(empty)}."

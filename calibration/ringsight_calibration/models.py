@@ -1,6 +1,7 @@
-"""The lenses that a fit may choose from, as functions of a parameter vector.
+"""The lens models that a calibration chooses from, as functions of a parameter vector.
 
-A vector holds fx, fy, cx, cy, then the model's shape, and last p1, p2 and skew if it is `askew`.
+A vector holds fx, fy, cx and cy, then the model's own coefficients, and last p1, p2 and skew if the
+model is decentered.
 """
 
 from collections.abc import Callable
@@ -19,64 +20,65 @@ from ringsight.geometry.lens_models import (
     Scaramuzza,
 )
 
-Pair = tuple[float, float]
-
 
 @dataclass(frozen=True)
-class Model:
+class LensModel:
     family: str
-    make: Callable[..., Lens]  # from the shape, p1 and p2, and what every lens takes
-    plain_shape: tuple[float, ...]  # one that folds nowhere
-    focal_factor: float = 1.0  # of that shape: its focal length over the pixels a radian
-    askew: bool = False  # the lens or mirror is off the sensor's axis
+    build: Callable[..., Lens]  # takes the coefficients, and the other parameters by keyword
+    initial_coefficients: tuple[float, ...]  # these give a monotonic projection
+    focal_factor: float = 1.0  # with those coefficients: focal length over pixels per radian
+    decentered: bool = False  # the lens or mirror is off the sensor's axis
 
     @property
     def name(self) -> str:
-        return self.family + (", askew" if self.askew else "")
+        return f"{self.family}, decentered" if self.decentered else self.family
 
-    def start(self, px_per_rad: float, center_px: Pair) -> Floats:
+    def initial_parameters(self, px_per_rad: float, center_px: tuple[float, float]) -> Floats:
         focal = self.focal_factor * px_per_rad
-        return np.array([focal, focal, *center_px, *self.plain_shape, *[0] * 3 * self.askew], float)
+        decentering = (0, 0, 0) if self.decentered else ()
+        return np.array([focal, focal, *center_px, *self.initial_coefficients, *decentering], float)
 
     def lens(self, parameters: Floats) -> Lens:
-        fx, fy, cx, cy, *shape = parameters.tolist()
-        *shape, p1, p2, skew = shape if self.askew else [*shape, 0.0, 0.0, 0.0]
-        return self.make(shape, (p1, p2), focal_px=(fx, fy), center_px=(cx, cy), skew_px=(skew, 0))
+        fx, fy, cx, cy, *rest = parameters.tolist()
+        *k, p1, p2, skew = rest if self.decentered else [*rest, 0.0, 0.0, 0.0]
+        return self.build(
+            tuple(k), tangential=(p1, p2), focal_px=(fx, fy), center_px=(cx, cy), skew_px=(skew, 0)
+        )
 
 
-def _kannala_brandt(shape: list[float], tangential: Pair, **shared: Any) -> Lens:
-    return Equidistant(distortion=tuple(shape), tangential=tangential, **shared)
+def _kannala_brandt(k: tuple[float, ...], **common: Any) -> Lens:
+    return Equidistant(distortion=k, **common)
 
 
-def _angle_polynomial(shape: list[float], tangential: Pair, **shared: Any) -> Lens:
-    return AnglePolynomial(distortion=tuple(shape), tangential=tangential, **shared)
+def _angle_polynomial(k: tuple[float, ...], **common: Any) -> Lens:
+    return AnglePolynomial(distortion=k, **common)
 
 
-def _extended_unified(shape: list[float], tangential: Pair, **shared: Any) -> Lens:
-    return DoubleSphere(alpha=shape[0], beta=shape[1], tangential=tangential, **shared)
+def _extended_unified(k: tuple[float, ...], **common: Any) -> Lens:
+    return DoubleSphere(alpha=k[0], beta=k[1], **common)
 
 
-def _double_sphere(shape: list[float], tangential: Pair, **shared: Any) -> Lens:
-    return DoubleSphere(alpha=shape[0], xi=shape[1], tangential=tangential, **shared)
+def _double_sphere(k: tuple[float, ...], **common: Any) -> Lens:
+    return DoubleSphere(alpha=k[0], xi=k[1], **common)
 
 
-def _scaramuzza(shape: list[float], tangential: Pair, **shared: Any) -> Lens:
-    return Scaramuzza(polynomial=(1.0, 0.0, *shape), tangential=tangential, **shared)
+def _scaramuzza(k: tuple[float, ...], **common: Any) -> Lens:
+    return Scaramuzza(polynomial=(1.0, 0.0, *k), **common)
 
 
-def _pinhole(shape: list[float], tangential: Pair, **shared: Any) -> Lens:
-    return Pinhole(distortion=(*shape[:2], *tangential, *shape[2:]), **shared)
+def _pinhole(k: tuple[float, ...], tangential: tuple[float, float], **common: Any) -> Lens:
+    return Pinhole(distortion=(*k[:2], *tangential, *k[2:]), **common)
 
 
-ROUGH = Model("Kannala-Brandt, 2 terms", _kannala_brandt, (0, 0))
-_CENTRED = (
-    Model("extended unified", _extended_unified, (0.5, 1)),
-    Model("double sphere", _double_sphere, (0.5, -0.2), focal_factor=0.8),
-    ROUGH,
-    Model("Scaramuzza", _scaramuzza, (-0.25, 0, 0)),
-    Model("pinhole", _pinhole, (0, 0, 0)),
-    Model("Kannala-Brandt, 4 terms", _kannala_brandt, (0, 0, 0, 0)),
-    Model("angle polynomial", _angle_polynomial, (0, 0, 0, 0, 0)),
+INITIAL_MODEL = LensModel("Kannala-Brandt, 2 terms", _kannala_brandt, (0, 0))
+_CENTERED = (  # the simplest first
+    LensModel("extended unified", _extended_unified, (0.5, 1)),
+    LensModel("double sphere", _double_sphere, (0.5, -0.2), focal_factor=0.8),
+    INITIAL_MODEL,
+    LensModel("Scaramuzza", _scaramuzza, (-0.25, 0, 0)),
+    LensModel("pinhole", _pinhole, (0, 0, 0)),
+    LensModel("Kannala-Brandt, 4 terms", _kannala_brandt, (0, 0, 0, 0)),
+    LensModel("angle polynomial", _angle_polynomial, (0, 0, 0, 0, 0)),
 )
-MODELS = (*_CENTRED, *(replace(model, askew=True) for model in _CENTRED))  # the simplest first
-FLEXIBLE = MODELS[-1]
+MODELS = (*_CENTERED, *(replace(model, decentered=True) for model in _CENTERED))
+MOST_FLEXIBLE_MODEL = MODELS[-1]

@@ -1,86 +1,173 @@
-"""The sections of a calibration's report."""
+"""The report of a calibration: one self-contained HTML page, with its charts."""
+
+import base64
+from collections.abc import Iterable, Sequence
+from html import escape
 
 import cv2
 import numpy as np
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
 
 from ringsight.arrays import Image
 from ringsight.capture.frame import Frame
 from ringsight.drawing.lens_preview import marked, unfolded
-from ringsight.geometry.lens import Lens
+from ringsight.geometry.lens import Lens, ray_rings
 from ringsight.geometry.mounts import NAMED_PITCH_DEG, Mount
 from ringsight.views.camera import Camera
 from ringsight.views.planner import Planner
-from ringsight_calibration.calibration import Calibration
-from ringsight_calibration.charts import coverage_chart, error_chart, shrunk
-from ringsight_calibration.page import Page
-from ringsight_calibration.shots import usable
+from ringsight_calibration.board_views import BoardView, usable
+from ringsight_calibration.calibration import BoardCalibration
+from ringsight_calibration.validation import ANGLES_DEG, TOLERANCE_DEG
 
-_THUMBNAIL_PX = 340
-_MOST_THUMBNAILS = 24
+_BACKDROP_PX, _THUMBNAIL_PX = 800, 340
+_MAX_THUMBNAILS = 24
+_HEAD = """\
+<!doctype html><html lang="en"><meta charset="utf-8">
+<meta name="viewport" content="width=device-width">
+<style>
+body { font: 16px/1.45 system-ui, sans-serif; max-width: 70em; margin: 2em auto; padding: 0 1em }
+img { max-width: 100% }
+figure { display: inline-block; margin: 0 1em 1em 0; vertical-align: top }
+figcaption { color: #555; font-size: 14px; overflow-wrap: anywhere }
+table { border-collapse: collapse }
+th, td { text-align: left; padding: .15em 1.5em .15em 0; border-bottom: 1px solid #ddd }
+pre { white-space: pre-wrap }
+</style>"""
 
 
-def add_board_sections(page: Page, calibration: Calibration) -> None:
-    views = usable(calibration.shots)
-    example = max(views, key=lambda shot: len(shot.corners or ())).gray
+def render_report(title: str, summary: list[str], advice: list[str], sections: list[str]) -> bytes:
+    """Assembles the page from plain text and from `sections`, which are HTML."""
+    parts = [_HEAD, _tag("title", title), _tag("h1", title), _tag("pre", "\n".join(summary))]
+    parts.append(_tag("h2", "What to do next"))
+    parts.append(_bullets(advice or ["Nothing: the views cover the picture and agree."]))
+    return "\n".join(parts + sections).encode(errors="replace")  # a file's name need not be UTF-8
+
+
+def board_sections(calibration: BoardCalibration) -> list[str]:
+    """Renders the residuals, the unfolded image, the rejected views, the models and the views."""
+    views, fit = usable(calibration.views), calibration.chosen.fit
+    example = max(views, key=lambda view: view.corner_count).gray
     assert example is not None
-    page.heading("Coverage and residuals")
-    page.picture(
-        coverage_chart(calibration, example),
-        "Every corner that was used. The green circles bound the valid region.",
-    )
-    page.picture(
-        error_chart(calibration),
-        "The valid region is green. The estimate leaves out the error of the axis itself.",
-    )
-    add_unfolded(page, calibration.lens, example)
-    _add_rejected(page, calibration)
-    page.heading("Models")
-    page.table(
-        ("Model", "Parameters", "RMS, px", "On held-out views, px"),
+    model_rows = [
         (
-            (
-                trial.fit.model.name + (" (chosen)" if trial is calibration.chosen else ""),
-                str(len(trial.fit.parameters)),
-                f"{trial.fit.rms_px:.3f}",
-                f"{trial.held_out_px:.3f}" if trial.fold_lenses else "not tried",
-            )
-            for trial in calibration.trials
+            score.fit.model.name + (" (chosen)" if score is calibration.chosen else ""),
+            str(len(score.fit.parameters)),
+            f"{score.fit.rms_px:.3f}",
+            f"{score.held_out_px:.3f}" if score.fold_lenses else "not tried",
+        )
+        for score in calibration.scores
+    ]
+    view_rows = [
+        (view.name, str(view.corner_count), f"{error_px:.3f}")
+        for view, error_px in zip(views, fit.view_rms_px, strict=True)
+    ]
+    return [
+        _tag("h2", "Coverage and residuals"),
+        _figure(
+            _coverage_chart(calibration, example),
+            "Every corner that was used. The green circles bound the valid region.",
         ),
-    )
-    page.heading("Views used")
-    fit = calibration.chosen.fit
-    rows = zip(views, fit.bundle.counts, fit.views_rms_px, strict=True)
-    page.table(
-        ("View", "Corners", "RMS, px"),
-        ((shot.name, str(count), f"{error_px:.3f}") for shot, count, error_px in rows),
-    )
+        _figure(
+            _error_chart(calibration),
+            "The valid region is green. The estimate leaves out the error of the axis itself.",
+        ),
+        *unfolded_section(calibration.lens, example),
+        *_rejected_section([view for view in calibration.views if view.rejection]),
+        _tag("h2", "Models"),
+        _table(("Model", "Parameters", "RMS, px", "On held-out views, px"), model_rows),
+        _tag("h2", "Views used"),
+        _table(("View", "Corners", "RMS, px"), view_rows),
+    ]
 
 
-def add_unfolded(page: Page, lens: Lens, gray: Image) -> None:
+def unfolded_section(lens: Lens, gray: Image) -> list[str]:
+    """Renders an image with the lens's angles drawn on it, and its default views."""
     frame = Frame((cv2.cvtColor(gray, cv2.COLOR_GRAY2BGR),))
     mount = "down" if lens.field_rad[0] > 0 else "forward"
     camera = Camera(frame.size_px, lens, Mount(pitch_deg=NAMED_PITCH_DEG[mount]))
-    page.heading("Unfolded")
-    page.picture(marked(frame, camera), "Degrees off axis. Green bounds the valid region.")
-    page.picture(
-        unfolded(frame, Planner(camera)),
-        f"The default views for the mount {mount!r}; ringsight lens --preview shows others.",
-    )
+    caption = f"The default views for the mount {mount!r}; ringsight lens --preview shows others."
+    return [
+        _tag("h2", "Unfolded"),
+        _figure(marked(frame, camera), "Degrees off axis. Green bounds the valid region."),
+        _figure(unfolded(frame, Planner(camera)), caption),
+    ]
 
 
-def _add_rejected(page: Page, calibration: Calibration) -> None:
-    rejected = [shot for shot in calibration.shots if shot.rejection]
-    page.heading(f"Views not used: {len(rejected)}")
-    # Misfits first: they have corners, and say more than an empty frame.
-    shown = [shot for shot in rejected if shot.gray is not None]
-    shown = sorted(shown, key=lambda shot: -len(shot.corners or ()))[:_MOST_THUMBNAILS]
-    for shot in shown:
-        assert shot.gray is not None
-        thumbnail = cv2.cvtColor(shrunk(shot.gray, _THUMBNAIL_PX), cv2.COLOR_GRAY2BGR)
-        scale = thumbnail.shape[1] / shot.size_px[0]
-        for x, y in (
-            np.rint(shot.corners.pixels * scale).astype(int).tolist() if shot.corners else ()
-        ):
-            cv2.circle(thumbnail, (x, y), 1, (0, 0, 255), -1)
-        page.picture(thumbnail, f"{shot.name}: {shot.rejection}")
-    page.items(f"{shot.name}: {shot.rejection}" for shot in rejected if shot not in shown)
+def _rejected_section(rejected: list[BoardView]) -> list[str]:
+    parts = [_tag("h2", f"Views not used: {len(rejected)}")]
+    # Outliers come first: they have corners, and say more than an empty frame.
+    shown = [view for view in rejected if view.gray is not None]
+    shown = sorted(shown, key=lambda view: -view.corner_count)[:_MAX_THUMBNAILS]
+    for view in shown:
+        assert view.gray is not None
+        thumbnail = cv2.cvtColor(_shrink(view.gray, _THUMBNAIL_PX), cv2.COLOR_GRAY2BGR)
+        if view.corners:
+            scale = thumbnail.shape[1] / view.size_px[0]
+            for x, y in np.rint(view.corners.pixels * scale).astype(int).tolist():
+                cv2.circle(thumbnail, (x, y), 1, (0, 0, 255), -1)
+        parts.append(_figure(thumbnail, f"{view.name}: {view.rejection}"))
+    others = [f"{view.name}: {view.rejection}" for view in rejected if view not in shown]
+    return [*parts, _bullets(others)]
+
+
+def _coverage_chart(calibration: BoardCalibration, backdrop: Image) -> Image:
+    fit = calibration.chosen.fit
+    height, width = backdrop.shape
+    figure = Figure(figsize=(10, np.clip(8.6 * height / width, 3, 10)), layout="constrained")
+    axes = figure.subplots()
+    extent = (-0.5, width - 0.5, height - 0.5, -0.5)
+    axes.imshow(_shrink(backdrop, _BACKDROP_PX), "gray", vmin=0, vmax=500, extent=extent)
+    max_px = float(np.percentile(fit.errors_px, 99))
+    x, y = fit.observations.pixels.T
+    dots = axes.scatter(x, y, s=9, c=fit.errors_px, cmap="plasma", vmin=0, vmax=max_px)
+    for ring in calibration.lens.project(ray_rings(np.array(calibration.lens.field_rad), 360)):
+        axes.plot(*ring.T, color="lime", linewidth=1)
+    axes.set(xlim=extent[:2], ylim=extent[2:])
+    figure.colorbar(dots, label="error, px", extend="max")
+    return _to_bgr(figure)
+
+
+def _error_chart(calibration: BoardCalibration) -> Image:
+    fit = calibration.chosen.fit
+    figure = Figure(figsize=(10, 3.6), layout="constrained")
+    corners, rays = figure.subplots(1, 2, sharex=True)
+    corners.scatter(fit.off_axis_deg, fit.errors_px, s=4, alpha=0.5)
+    corners.set(ylabel="corner error, px", xlim=(0, calibration.field_deg[1] + 5), ylim=(0, None))
+    rays.plot(ANGLES_DEG, calibration.uncertainty.errors_deg)
+    rays.axhline(TOLERANCE_DEG, color="grey", linestyle=":")
+    rays.set(ylabel="estimated ray error, degrees", ylim=(0, 1.5 * TOLERANCE_DEG))
+    for axes in (corners, rays):
+        axes.axvspan(*calibration.valid_deg, color="lime", alpha=0.12, zorder=0)
+        axes.set(xlabel="degrees off axis")
+    return _to_bgr(figure)
+
+
+def _shrink(image: Image, max_side_px: int) -> Image:
+    scale = min(1, max_side_px / max(image.shape))
+    return cv2.resize(image, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+
+
+def _to_bgr(figure: Figure) -> Image:
+    rgba, (width, height) = FigureCanvasAgg(figure).print_to_buffer()  # type: ignore[no-untyped-call]
+    return cv2.cvtColor(np.frombuffer(rgba, np.uint8).reshape(height, width, 4), cv2.COLOR_RGBA2BGR)
+
+
+def _tag(name: str, text: str) -> str:
+    return f"<{name}>{escape(text)}</{name}>"
+
+
+def _bullets(items: Iterable[str]) -> str:
+    return "\n".join(["<ul>", *(_tag("li", item) for item in items), "</ul>"])
+
+
+def _table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    tagged = [("th", head), *(("td", row) for row in rows)]
+    lines = ["<tr>" + "".join(_tag(name, cell) for cell in row) for name, row in tagged]
+    return "\n".join(["<table>", *lines, "</table>"])
+
+
+def _figure(image: Image, caption: str) -> str:
+    jpeg = base64.b64encode(cv2.imencode(".jpg", image)[1].tobytes()).decode()
+    content = f'<img alt="" src="data:image/jpeg;base64,{jpeg}">{_tag("figcaption", caption)}'
+    return f'<figure style="max-width: {image.shape[1]}px">{content}</figure>'

@@ -13,14 +13,11 @@ from benchmarks.rendered_boards import BAD_VIEW, BOARD, FISHEYE, RING, TrueLens,
 from ringsight import load_lens
 from ringsight.capture.footage import open_footage
 from ringsight.geometry.lens_models import Equidistant
-from ringsight_calibration import shots as shots_module
-from ringsight_calibration.advice import advice_for
+from ringsight_calibration import CalibrationError, board_views
 from ringsight_calibration.board import Board
-from ringsight_calibration.calibration import calibrate
-from ringsight_calibration.errors import CalibrationError
-from ringsight_calibration.lattice import find_lattice
-from ringsight_calibration.second_look import SecondLook
-from ringsight_calibration.shots import NO_BOARD, Shot, take_shots, usable
+from ringsight_calibration.board_views import NO_BOARD, BoardView, collect_views, usable
+from ringsight_calibration.calibration import calibrate, capture_advice
+from ringsight_calibration.detection import RectifiedSearch, find_corners
 from tests.support.processes import assert_refused, ringsight
 from tests.support.scenes import write_video
 
@@ -28,8 +25,8 @@ NINE_BY_SIX = Board(9, 6)
 SMALL = TrueLens(lambda r: r / 130, (0, 105), (480, 480), (242.0, 236.5))
 
 
-def shots_in(path, board=NINE_BY_SIX):
-    return take_shots(open_footage(path), board, lambda done, total: None)
+def views_in(path, board=NINE_BY_SIX):
+    return collect_views(open_footage(path), board, lambda done, total: None)
 
 
 def pictures_at(poses, lens=SMALL, pattern=None, **options):
@@ -38,9 +35,9 @@ def pictures_at(poses, lens=SMALL, pattern=None, **options):
     return [rendered.render(lens, pose, pattern, random, **options) for pose in poses]
 
 
-def shots_of(pictures):
+def views_of(pictures):
     return [
-        Shot(str(index), picture.shape[::-1], picture, find_lattice(picture, NINE_BY_SIX))
+        BoardView(str(index), picture.shape[::-1], picture, find_corners(picture, NINE_BY_SIX))
         for index, picture in enumerate(pictures)
     ]
 
@@ -51,9 +48,9 @@ def small_pictures():
 
 
 @pytest.fixture(scope="module")
-def small_shots(small_pictures):
-    shots = shots_of(small_pictures)
-    return lambda: [copy(shot) for shot in shots]
+def small_views(small_pictures):
+    views = views_of(small_pictures)
+    return lambda: [copy(view) for view in views]
 
 
 def test_a_220_degree_lens_from_the_command_line(tmp_path):
@@ -79,9 +76,9 @@ def test_a_mirrored_charuco_board_through_a_ring_lens(tmp_path):
     pattern = rendered.charuco(cv2.aruco.DICT_4X4_50)[:, ::-1]
     images = rendered.write_views(tmp_path / "views", RING, pattern, count=10)
     squares = Board(10, 7)  # as ChArUco boards are labelled
-    result = calibrate(shots_in(images, squares), squares)
-    assert [shot.name for shot in result.shots if shot.rejection] == [BAD_VIEW]
-    assert ray_errors_deg(RING, result.lens, result.trust.covered_deg).max() < 0.05
+    result = calibrate(views_in(images, squares), squares)
+    assert [view.name for view in result.views if view.rejection] == [BAD_VIEW]
+    assert ray_errors_deg(RING, result.lens, result.uncertainty.covered_deg).max() < 0.05
     assert result.valid_deg == pytest.approx(RING.field_deg, abs=4)
 
 
@@ -89,32 +86,32 @@ def test_an_ordinary_lens_with_small_blurred_boards():
     lens = TrueLens(lambda r: np.arctan(r / 450), (0, 80), (640, 480), (311.0, 246.0))
     tilts = np.random.default_rng(2).uniform(-0.6, 0.6, (8, 2))
     poses = [rendered.pose(3 * i, 137 * i, 22, tilt, i) for i, tilt in enumerate(tilts)]
-    result = calibrate(shots_of(pictures_at(poses, lens, blur_px=2.5)), NINE_BY_SIX)
+    result = calibrate(views_of(pictures_at(poses, lens, blur_px=2.5)), NINE_BY_SIX)
     assert len(result.chosen.fit.errors_px) > 0.98 * 8 * 54
-    assert ray_errors_deg(lens, result.lens, result.trust.covered_deg).max() < 0.3
+    assert ray_errors_deg(lens, result.lens, result.uncertainty.covered_deg).max() < 0.3
 
 
 def test_a_video_is_thinned_to_views_that_differ(small_pictures, tmp_path, monkeypatch):
-    monkeypatch.setattr(shots_module, "_MOST_VIEWS", 8)
+    monkeypatch.setattr(board_views, "_MAX_VIEWS", 8)
     frames = [cv2.cvtColor(picture, cv2.COLOR_GRAY2BGR) for picture in small_pictures]
     video = write_video(tmp_path / "boards.mkv", [frame for frame in frames for _ in range(3)])
-    result = calibrate(shots_in(video), NINE_BY_SIX)
-    assert [int(shot.name.split()[1]) // 3 for shot in usable(result.shots)] == list(range(8))
-    assert ray_errors_deg(SMALL, result.lens, result.trust.covered_deg).max() < 0.05
+    result = calibrate(views_in(video), NINE_BY_SIX)
+    assert [int(view.name.split()[1]) // 3 for view in usable(result.views)] == list(range(8))
+    assert ray_errors_deg(SMALL, result.lens, result.uncertainty.covered_deg).max() < 0.05
 
 
-def test_a_missed_board_is_found_through_the_lens(small_shots):
-    shots = small_shots()
-    count = len(shots[0].corners)
-    shots[0].corners, shots[0].rejection = None, NO_BOARD
-    assert len(calibrate(shots, NINE_BY_SIX).shots[0].corners) >= count
-    assert shots[0].rejection is None
+def test_a_missed_board_is_found_through_the_lens(small_views):
+    views = small_views()
+    count = len(views[0].corners)
+    views[0].corners, views[0].rejection = None, NO_BOARD
+    assert len(calibrate(views, NINE_BY_SIX).views[0].corners) >= count
+    assert views[0].rejection is None
 
 
-def test_the_second_look_maps_corners_back_to_the_image():
+def test_the_rectified_search_maps_corners_back_to_the_image():
     axes, middle = pose = rendered.pose(80, 200, 6, (0.3, 0.2))
     lens = Equidistant(focal_px=130, center_px=SMALL.center_px)
-    found = SecondLook(lens, SMALL.size_px).find(pictures_at([pose])[0], NINE_BY_SIX)
+    found = RectifiedSearch(lens, SMALL.size_px).find_corners(pictures_at([pose])[0], NINE_BY_SIX)
     along = SMALL.rays(found.pixels) @ axes
     places = along[:, :2] / along[:, 2:] * (middle @ axes)[2] - (middle @ axes)[:2] + (4, 2.5)
     assert len(found) >= 30
@@ -124,17 +121,17 @@ def test_the_second_look_maps_corners_back_to_the_image():
 def test_a_lens_ends_where_the_boards_stop_telling():
     tilts = np.random.default_rng(3).uniform(-0.4, 0.4, (6, 2))
     poses = [rendered.pose(8, 60 * i, 11, tilt, i) for i, tilt in enumerate(tilts)]
-    result = calibrate(shots_of(pictures_at(poses, noise=8)), NINE_BY_SIX)
-    assert result.trust.covered_deg[1] < result.valid_deg[1] < 95
+    result = calibrate(views_of(pictures_at(poses, noise=8)), NINE_BY_SIX)
+    assert result.uncertainty.covered_deg[1] < result.valid_deg[1] < 95
     assert np.nanmax(ray_errors_deg(SMALL, result.lens, result.valid_deg)) < 1.5
-    assert any("nearer the rim" in advice for advice in advice_for(result))
+    assert any("nearer the rim" in advice for advice in capture_advice(result))
 
 
-def test_too_few_or_repeated_views_are_refused(small_shots):
+def test_too_few_or_repeated_views_are_refused(small_views):
     with pytest.raises(CalibrationError, match="too few views: 3 of 3"):
-        calibrate(small_shots()[:3], NINE_BY_SIX)
+        calibrate(small_views()[:3], NINE_BY_SIX)
     with pytest.raises(CalibrationError, match="only 2 of them differ"):
-        calibrate([shot for _ in range(4) for shot in small_shots()[:2]], NINE_BY_SIX)
+        calibrate([view for _ in range(4) for view in small_views()[:2]], NINE_BY_SIX)
 
 
 def test_views_from_two_cameras_are_refused():
@@ -142,27 +139,27 @@ def test_views_from_two_cameras_are_refused():
     poses = rendered.poses(SMALL, 10, np.random.default_rng(2))
     pairs = zip(pictures_at(poses[:5]), pictures_at(poses[5:], other), strict=True)
     with pytest.raises(CalibrationError, match="5 of 10 views, such as 1, are from another lens"):
-        calibrate(shots_of([picture for pair in pairs for picture in pair]), NINE_BY_SIX)
+        calibrate(views_of([picture for pair in pairs for picture in pair]), NINE_BY_SIX)
 
 
 def test_boards_that_all_face_a_pinhole_squarely_leave_its_focal_length_open():
     lens = TrueLens(lambda r: np.arctan(r / 450), (0, 80), (640, 480), (319.5, 239.5))
     poses = [(np.eye(3), np.array([x, y, 20.0])) for x in (-5, 0, 5) for y in (-3, 3)]
     with pytest.raises(CalibrationError, match="rays could be"):
-        calibrate(shots_of(pictures_at(poses, lens)), NINE_BY_SIX)
+        calibrate(views_of(pictures_at(poses, lens)), NINE_BY_SIX)
 
 
 def test_a_board_of_oblongs_is_refused():
     oblongs = cv2.resize(rendered.checkerboard(), None, fx=1.4, fy=1)
     poses = rendered.poses(SMALL, 5, np.random.default_rng(1))
     with pytest.raises(CalibrationError, match="square squares"):
-        calibrate(shots_of(pictures_at(poses, pattern=oblongs)), NINE_BY_SIX)
+        calibrate(views_of(pictures_at(poses, pattern=oblongs)), NINE_BY_SIX)
 
 
 @pytest.mark.parametrize("board", [Board(5, 4), Board(12, 9), Board(9, 7)], ids=str)
-def test_a_wrong_board_size_is_corrected(small_shots, board):
+def test_a_wrong_board_size_is_corrected(small_views, board):
     with pytest.raises(CalibrationError, match="pass --board 9x6"):
-        calibrate(small_shots(), board)
+        calibrate(small_views(), board)
 
 
 def test_a_refusal_is_one_line_and_keeps_the_old_lens(tmp_path):
@@ -177,15 +174,15 @@ def test_a_refusal_is_one_line_and_keeps_the_old_lens(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "most_px"),
+    ("name", "max_px"),
     [("fisheye1", 0.4), ("omnidir_fisheye", 0.57), ("pal_ring", 1), ("catadioptric", 1)],
 )
-def test_public_sets(data, name, most_px):
+def test_public_sets(data, name, max_px):
     images, board = data / "boards" / name, Board(*BOARDS[name])
-    result = calibrate(shots_in(images, board), board)
-    assert len(usable(result.shots)) >= 0.9 * len(result.shots)
-    assert len(result.chosen.fit.errors_px) == len(usable(result.shots)) * board.count
-    assert result.chosen.fit.rms_px < most_px
+    result = calibrate(views_in(images, board), board)
+    assert len(usable(result.views)) >= 0.9 * len(result.views)
+    assert len(result.chosen.fit.errors_px) == len(usable(result.views)) * board.count
+    assert result.chosen.fit.rms_px < max_px
     if name == "omnidir_fisheye":
         views = opencv_corners(images, BOARDS[name])
-        assert rms_on_opencv_corners(result.lens, views, BOARDS[name]) < most_px
+        assert rms_on_opencv_corners(result.lens, views, BOARDS[name]) < max_px

@@ -6,9 +6,9 @@ import pytest
 
 from benchmarks.rendered_boards import TrueLens, ray_errors_deg
 from ringsight import load_lens
-from ringsight_calibration.circles import find_circles
-from ringsight_calibration.errors import CalibrationError
-from ringsight_calibration.jobs import Job, from_data_sheet
+from ringsight_calibration import CalibrationError
+from ringsight_calibration.jobs import CalibrationJob
+from ringsight_calibration.rims import find_circles
 from tests.support.processes import ringsight
 
 
@@ -51,14 +51,13 @@ def test_what_is_not_there_is_not_fitted(tmp_path):
         with pytest.raises(CalibrationError, match=cause):
             find_circles([picture], has_hole=has_hole)
     with pytest.raises(CalibrationError, match="220-degree fisheye has 0 110"):
-        from_data_sheet(Job(tmp_path, tmp_path / "lens.yaml"), (0, 220))
+        CalibrationJob(tmp_path, tmp_path / "lens.yaml").from_data_sheet((0, 220))
 
 
 def test_the_street_clip_gives_the_ring_that_it_was_made_with(data, tmp_path):
     truth = load_lens(data / "clips/street_ring.calib_results.txt")
-    got = from_data_sheet(
-        Job(data / "clips/street_ring.mp4", tmp_path / "l.yaml"), (45, 120)
-    ).figures
+    job = CalibrationJob(data / "clips/street_ring.mp4", tmp_path / "l.yaml")
+    got = job.from_data_sheet((45, 120)).fields
     rims = truth.project([[np.sin(a), 0, np.cos(a)] for a in np.radians([45, 120])])
     assert got["center_px"] == pytest.approx(truth.center_px, abs=0.5)
     assert got["radii_px"] == pytest.approx(rims[:, 0] - truth.center_px[0], abs=1.5)

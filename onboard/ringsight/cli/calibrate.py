@@ -16,7 +16,12 @@ _log = logging.getLogger(__name__)
 def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("input", type=Path, metavar="IMAGES_OR_VIDEO", help="a folder or a file")
     add = parser.add_mutually_exclusive_group(required=True).add_argument
-    add("--board", type=_board, metavar="COLSxROWS", help="the board's inner corners, such as 9x6")
+    add(
+        "--board",
+        type=_board_size,
+        metavar="COLSxROWS",
+        help="the board's inner corners, such as 9x6",
+    )
     add(
         "--field-deg",
         type=float,
@@ -30,7 +35,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--json", action="store_true", help="print one JSON object")
 
 
-def _board(text: str) -> tuple[int, int]:
+def _board_size(text: str) -> tuple[int, int]:
     match = re.fullmatch(r"\s*(\d{1,2})\s*[xX]\s*(\d{1,2})\s*", text)
     columns, rows = map(int, match.groups()) if match else (0, 0)
     if min(columns, rows) < 3 or max(columns, rows) < 4:
@@ -45,13 +50,13 @@ def run(options: argparse.Namespace) -> None:
     from rich.progress import Progress
 
     from ringsight_calibration.board import Board
-    from ringsight_calibration.jobs import Job, from_boards, from_data_sheet
+    from ringsight_calibration.jobs import CalibrationJob
 
     progress = Progress(
         console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()
     )
     task = progress.add_task("calibrate", total=None)
-    job = Job(
+    job = CalibrationJob(
         options.input,
         options.output,
         options.report,
@@ -59,9 +64,9 @@ def run(options: argparse.Namespace) -> None:
     )
     with progress:
         if options.board:
-            outcome = from_boards(job, Board(*options.board))
+            summary = job.from_board(Board(*options.board))
         else:
-            outcome = from_data_sheet(job, tuple(options.field_deg))
-    for advice in outcome.figures["advice"]:
+            summary = job.from_data_sheet(tuple(options.field_deg))
+    for advice in summary.fields["advice"]:
         _log.info("%s", advice)
-    print(json.dumps(outcome.figures) if options.json else "\n".join(outcome.lines))
+    print(json.dumps(summary.fields) if options.json else "\n".join(summary.lines))

@@ -18,11 +18,10 @@ from ringsight.drawing.segment_overlay import Tinter
 from ringsight.outputs.messages import to_message
 from ringsight.pipeline.pipeline import load_factories
 from ringsight.wire.formatting import result_from_message
-from ringsight_simulation.classes import MOVERS
 from ringsight_simulation.grading import SMALL_PX, Grades
 from ringsight_simulation.rendering import render
-from ringsight_simulation.snapshots import random_moment
-from ringsight_simulation.truth import Truth, longer_side_px
+from ringsight_simulation.training_sets import random_pose_and_time
+from ringsight_simulation.truth import DETECTOR_CLASSES, GroundTruth, longer_side_px
 from ringsight_simulation.truth_file import TruthFile
 from ringsight_simulation.world import make_world
 from ringsight_training.detector.evaluation import CocoResults, run_coco_eval
@@ -41,16 +40,16 @@ class Accuracy:
         return float(np.mean(list(self.ap50.values())))
 
 
-def unseen_worlds(count: int, **attitude_deg: float) -> Iterator[tuple[Frame, Truth]]:
+def unseen_worlds(count: int, **attitude_deg: float) -> Iterator[tuple[Frame, GroundTruth]]:
     """One frame of each, from a random place, height and bank."""
     setup = build_setup(CONFIG.cameras[bundled.CAMERA])
     for world in map(make_world, range(FIRST_SEED, FIRST_SEED + count)):
-        pose, time_s = random_moment(world)
+        pose, time_s = random_pose_and_time(world)
         shot = render(world, setup.lens, setup.mount, replace(pose, **attitude_deg), time_s)
         yield Frame((shot.picture,)), shot.truth
 
 
-def measure(frames: Iterable[tuple[Frame, Truth]]) -> Accuracy:
+def measure(frames: Iterable[tuple[Frame, GroundTruth]]) -> Accuracy:
     setup, pipelines = build_setup(CONFIG.cameras[bundled.CAMERA]), []
     grades, true, found = Grades(), [], []
     for number, (frame, truth) in enumerate(frames):
@@ -63,7 +62,9 @@ def measure(frames: Iterable[tuple[Frame, Truth]]) -> Accuracy:
         grades.add_detections(seen, truth)
         grades.add_labels(tinter.class_ids(labels), truth)
         true += [
-            _entry(number, one, truth.mask_of(one)) for one in truth.objects if one.label in MOVERS
+            _entry(number, one, truth.mask_of(one))
+            for one in truth.objects
+            if one.label in DETECTOR_CLASSES
         ]
         found += [
             _entry(number, one, one.mask.to_image()) | {"score": one.score}
@@ -76,7 +77,7 @@ def _entry(image_id: int, one, mask: np.ndarray) -> dict:
     encoded = rle.encode(np.asfortranarray(mask).view(np.uint8))
     return {
         "image_id": image_id,
-        "category_id": MOVERS.index(one.label),
+        "category_id": DETECTOR_CLASSES.index(one.label),
         "segmentation": encoded | {"counts": encoded["counts"].decode()},
         "area": longer_side_px(one.box_px),  # COCO uses it only to leave out a range of sizes
         "iscrowd": 0,
@@ -86,10 +87,14 @@ def _entry(image_id: int, one, mask: np.ndarray) -> dict:
 def _ap50(true: list[dict], found: list[dict], images: int, size_px) -> dict[str, float]:
     sizes = [{"id": n, "width": size_px[0], "height": size_px[1]} for n in range(images)]
     true, found = ([one | {"id": n} for n, one in enumerate(own, 1)] for own in (true, found))
-    notes = CocoResults(list(MOVERS), None, sizes, true)
+    notes = CocoResults(list(DETECTOR_CLASSES), None, sizes, true)
     evaluation = run_coco_eval(notes, found, "segm", [(SMALL_PX + 1e-6, 1e10)], iou=0.5)
     return dict(
-        zip(MOVERS, evaluation.eval["precision"][0, :, :, 0, 0].mean(axis=0).tolist(), strict=True)
+        zip(
+            DETECTOR_CLASSES,
+            evaluation.eval["precision"][0, :, :, 0, 0].mean(axis=0).tolist(),
+            strict=True,
+        )
     )
 
 

@@ -7,19 +7,21 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from ringsight.geometry.rotations import levelling_rotation, matrix_from_quaternion
-from ringsight_simulation.classes import MOVERS
-from ringsight_simulation.truth import Sighting, Truth
+from ringsight_simulation.truth import DETECTOR_CLASSES, GroundTruth, TrueObject
 
 LEAST_SIZE_PX = 16
 _PX_PER_RAD = 1792 / (2 * np.pi)
 
 
-def paired(line: dict, truth: Truth) -> list[tuple[dict | None, Sighting | None]]:
+def paired(line: dict, truth: GroundTruth) -> list[tuple[dict | None, TrueObject | None]]:
     """Detections and true objects, one to one: of one class, and the centre inside the object.
 
     Objects of 16 px or less, and their detections, are left out.
     """
-    found, things = line["detections"], [one for one in truth.objects if one.label in MOVERS]
+    found, things = (
+        line["detections"],
+        [one for one in truth.objects if one.label in DETECTOR_CLASSES],
+    )
     costs = np.full((len(found), len(things)), 1e3)
     for (row, column), _ in np.ndenumerate(costs):
         one, thing = found[row], things[column]
@@ -30,14 +32,14 @@ def paired(line: dict, truth: Truth) -> list[tuple[dict | None, Sighting | None]
     rows = [(one, things[pairs[row]] if row in pairs else None) for row, one in enumerate(found)]
     rows += [(None, thing) for column, thing in enumerate(things) if column not in pairs.values()]
 
-    def is_large(one: dict | None, thing: Sighting | None) -> bool:
+    def is_large(one: dict | None, thing: TrueObject | None) -> bool:
         size_px = thing.size_px if thing else np.ptp(np.reshape(one["box_px"], (2, 2)), 0).max()
         return size_px > LEAST_SIZE_PX
 
     return [row for row in rows if is_large(*row)]
 
 
-def idf1(pairs: list[tuple[dict | None, Sighting | None]], key: str) -> float:
+def idf1(pairs: list[tuple[dict | None, TrueObject | None]], key: str) -> float:
     """Each true object may keep one id for the whole clip."""
     named = [(one.get(key) if one else None, thing.id if thing else None) for one, thing in pairs]
     together = Counter(pair for pair in named if None not in pair)

@@ -1,1 +1,1 @@
-"""Scenes with exact ground truth, seen through any lens."""
+"""Simulates scenes through any lens, with exact ground truth."""

@@ -1,6 +1,6 @@
-"""A flight as files: the camera's video, the autopilot's log and the truth."""
+"""Writes a flight as files: the camera's video, the autopilot's log and the ground truth."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,37 +11,28 @@ from ringsight.errors import LensError
 from ringsight.geometry.lens import Lens
 from ringsight.geometry.mounts import Mount
 from ringsight_simulation.flights import Flight
-from ringsight_simulation.rendering import Shot, render
+from ringsight_simulation.rendering import render
 from ringsight_simulation.telemetry import Autopilot, write_tlog
 from ringsight_simulation.truth_file import TruthWriter
-from ringsight_simulation.world import World
+from ringsight_simulation.world import SimulatedWorld
+
+Progress = Callable[[range], Iterable[int]]  # iterates over the frames, and may show a bar
 
 
 @dataclass(frozen=True, kw_only=True)
 class Clip:
-    world: World
+    world: SimulatedWorld
     flight: Flight
     lens: Lens
     mount: Mount
     seconds: float
     frames_per_s: float = 15.0
 
-    @property
-    def times_s(self) -> list[float]:
-        count = max(1, round(self.seconds * self.frames_per_s))
-        return [frame / self.frames_per_s for frame in range(count)]
-
-    def shot_at(self, time_s: float) -> Shot:
-        return render(self.world, self.lens, self.mount, self.flight(time_s), time_s)
-
-    def write(self, folder: Path, crf: int = 23) -> None:
-        for _ in self.writing(folder, crf):
-            pass
-
-    def writing(self, folder: Path, crf: int = 23) -> Iterator[None]:
-        """Yields after each frame. The files are named as the bundled ones; `crf` is x264's."""
+    def write(self, folder: Path, crf: int = 23, progress: Progress = iter) -> None:
+        """Writes the files under the names of the bundled ones. `crf` is x264's rate factor."""
         if any(side % 2 for side in self.lens.size_px or ()):
             raise LensError("H.264 needs even sides; state an even image size in the lens file")
+        frames = progress(range(max(1, round(self.seconds * self.frames_per_s))))
         write_tlog(folder / bundled.TELEMETRY.name, Autopilot().messages(self.flight, self.seconds))
         # A clip is written once and played often. Without B-frames it decodes as a camera's would.
         key_interval = str(max(1, round(2 * self.frames_per_s)))
@@ -50,8 +41,8 @@ class Clip:
             closing(VideoWriter(folder / bundled.CLIP.name, self.frames_per_s, **coding)) as video,
             closing(TruthWriter(folder / bundled.TRUTH.name)) as truths,
         ):
-            for time_s in self.times_s:
-                shot = self.shot_at(time_s)
-                video.write(shot.picture, round(time_s * 1e9))
-                truths.write(shot.truth)
-                yield
+            for frame in frames:
+                time_s = frame / self.frames_per_s
+                rendered = render(self.world, self.lens, self.mount, self.flight(time_s), time_s)
+                video.write(rendered.picture, round(time_s * 1e9))
+                truths.write(rendered.truth)

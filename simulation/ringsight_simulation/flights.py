@@ -1,4 +1,4 @@
-"""Flights: each is a function from seconds to the aircraft's pose. They obey no dynamics."""
+"""A flight is a function from seconds to the aircraft's pose. It obeys no dynamics."""
 
 import math
 from collections.abc import Callable
@@ -14,7 +14,7 @@ _STEP_S = 1e-4
 
 @dataclass(frozen=True)
 class Pose:
-    """As an autopilot gives it: yaw clockwise from north, then pitch up, then roll right."""
+    """A position and an attitude: yaw clockwise from north, then pitch up, then roll right."""
 
     position_ned: tuple[float, float, float]  # metres; the ground is at down = 0
     yaw_deg: float = 0.0
@@ -23,8 +23,8 @@ class Pose:
 
     @property
     def ned_from_body(self) -> Floats:
-        turned = Mount(self.yaw_deg, self.pitch_deg, self.roll_deg)
-        return turned.body_from_camera @ Mount().body_from_camera.T
+        attitude = Mount(self.yaw_deg, self.pitch_deg, self.roll_deg)
+        return attitude.body_from_camera @ Mount().body_from_camera.T
 
 
 Flight = Callable[[float], Pose]
@@ -32,7 +32,7 @@ Flight = Callable[[float], Pose]
 
 @dataclass(frozen=True, kw_only=True)
 class Patrol:
-    """Clockwise circles. Unless it has its own yaw rate, each lap ends just as it began."""
+    """A flight in clockwise circles. Without a yaw rate of its own, it repeats every lap."""
 
     center_m: tuple[float, float] = (0.0, 0.0)  # north, east
     radius_m: float = 5.0
@@ -60,7 +60,7 @@ class Patrol:
 
 @dataclass(frozen=True)
 class Straight:
-    """One attitude and one velocity; without a velocity, a hover."""
+    """A flight at constant attitude and velocity; without a velocity, a hover."""
 
     start: Pose
     velocity_ned: tuple[float, float, float] = (0.0, 0.0, 0.0)
@@ -71,13 +71,13 @@ class Straight:
 
 
 def levelled(flight: Flight) -> Flight:
-    """The same path and yaw, without roll and pitch."""
+    """Returns a flight with the same path and yaw, without roll and pitch."""
     return lambda time_s: replace(flight(time_s), pitch_deg=0.0, roll_deg=0.0)
 
 
-def rates_of(flight: Flight, time_s: float) -> tuple[Floats, Floats]:
-    """The velocity (north, east, down) in m/s, and the turn about the body's axes in rad/s."""
+def velocities(flight: Flight, time_s: float) -> tuple[Floats, Floats]:
+    """Computes the NED velocity in m/s and the body's angular velocity in rad/s."""
     before, after = flight(time_s - _STEP_S / 2), flight(time_s + _STEP_S / 2)
-    turn = before.ned_from_body.T @ after.ned_from_body
+    rotation = before.ned_from_body.T @ after.ned_from_body
     velocity = np.subtract(after.position_ned, before.position_ned) / _STEP_S
-    return velocity, (turn - turn.T)[[2, 0, 1], [1, 2, 0]] / (2 * _STEP_S)
+    return velocity, (rotation - rotation.T)[[2, 0, 1], [1, 2, 0]] / (2 * _STEP_S)

@@ -12,7 +12,7 @@ from pymavlink.dialects.v20 import common as mavlink
 from pymavlink.quaternion import QuaternionBase
 
 from ringsight.files import atomic_write
-from ringsight_simulation.flights import Flight, rates_of
+from ringsight_simulation.flights import Flight, velocities
 
 _EQUATOR_M, _ECCENTRICITY_SQUARED = 6_378_137.0, 6.69437999014e-3  # WGS 84
 _START_UNIX_US = 1_800_000_000 * 10**6
@@ -27,34 +27,33 @@ class Autopilot:
     home: tuple[float, float, float] = (47.397742, 8.545594, 488.0)  # degrees; metres above the sea
 
     def messages(self, flight: Flight, seconds: float) -> Iterator[tuple[float, bytes]]:
-        """Each with the flight's time, in order, from 0 to at least `seconds`."""
+        """Yields each packet with the flight's time, in order, from 0 to at least `seconds`."""
         streams = (
             (1.0, self._heartbeat),
             (self.attitude_hz, self._attitude),
             (self.position_hz, self._position),
         )
-        # On whole milliseconds, as the stamps are: 0.5 ms of a fast yaw is 0.1 degrees.
-        due = sorted(
+        # Times are whole milliseconds, like the stamps: 0.5 ms of a fast yaw is 0.1 degrees.
+        schedule = sorted(
             (round(1000 * count / rate_hz), stream)
             for stream, (rate_hz, _) in enumerate(streams)
             for count in range((math.ceil if stream else math.floor)(seconds * rate_hz) + 1)
         )
         link = mavlink.MAVLink(None, self.system_id, mavlink.MAV_COMP_ID_AUTOPILOT1)
-        for time_ms, stream in due:
+        for time_ms, stream in schedule:
             boot_ms = round(1000 * self.booted_s) + time_ms
             for message in streams[stream][1](flight, time_ms / 1000, boot_ms):
                 yield time_ms / 1000, bytes(message.pack(link))
                 link.seq = (link.seq + 1) % 256
 
     def latitude_longitude(self, north_m: float, east_m: float) -> tuple[float, float]:
-        """In degrees, for a place near the world's origin."""
+        """Converts a position near the world's origin to degrees."""
         latitude, longitude, _ = self.home
-        squashed = 1 - _ECCENTRICITY_SQUARED * math.sin(math.radians(latitude)) ** 2
-        meridian_m = _EQUATOR_M * (1 - _ECCENTRICITY_SQUARED) / squashed**1.5
-        parallel_m = _EQUATOR_M / math.sqrt(squashed) * math.cos(math.radians(latitude))
-        return latitude + math.degrees(north_m / meridian_m), longitude + math.degrees(
-            east_m / parallel_m
-        )
+        w_squared = 1 - _ECCENTRICITY_SQUARED * math.sin(math.radians(latitude)) ** 2
+        meridian_m = _EQUATOR_M * (1 - _ECCENTRICITY_SQUARED) / w_squared**1.5
+        parallel_m = _EQUATOR_M / math.sqrt(w_squared) * math.cos(math.radians(latitude))
+        north_deg, east_deg = math.degrees(north_m / meridian_m), math.degrees(east_m / parallel_m)
+        return latitude + north_deg, longitude + east_deg
 
     def _heartbeat(self, flight: Flight, time_s: float, boot_ms: int) -> Iterator[Any]:
         kind = mavlink.MAV_TYPE_QUADROTOR, mavlink.MAV_AUTOPILOT_GENERIC
@@ -62,17 +61,15 @@ class Autopilot:
         yield mavlink.MAVLink_heartbeat_message(*kind, armed, 0, mavlink.MAV_STATE_ACTIVE, 3)
 
     def _attitude(self, flight: Flight, time_s: float, boot_ms: int) -> Iterator[Any]:
-        pose, (_, turning) = flight(time_s), rates_of(flight, time_s)
-        angles = np.radians(
-            (np.array([pose.roll_deg, pose.pitch_deg, pose.yaw_deg]) + 180) % 360 - 180
-        )
-        yield mavlink.MAVLink_attitude_quaternion_message(
-            boot_ms, *QuaternionBase(angles).q, *turning
-        )
-        yield mavlink.MAVLink_attitude_message(boot_ms, *angles, *turning)
+        pose, (_, rates) = flight(time_s), velocities(flight, time_s)
+        angles_deg = np.array([pose.roll_deg, pose.pitch_deg, pose.yaw_deg])
+        angles = np.radians((angles_deg + 180) % 360 - 180)
+        quaternion = QuaternionBase(angles).q
+        yield mavlink.MAVLink_attitude_quaternion_message(boot_ms, *quaternion, *rates)
+        yield mavlink.MAVLink_attitude_message(boot_ms, *angles, *rates)
 
     def _position(self, flight: Flight, time_s: float, boot_ms: int) -> Iterator[Any]:
-        pose, (velocity, _) = flight(time_s), rates_of(flight, time_s)
+        pose, (velocity, _) = flight(time_s), velocities(flight, time_s)
         north_m, east_m, down_m = pose.position_ned
         yield mavlink.MAVLink_global_position_int_message(
             boot_ms,
@@ -86,7 +83,7 @@ class Autopilot:
 
 
 def write_tlog(path: Path, messages: Iterable[tuple[float, bytes]]) -> None:
-    """As a ground station logs them: each after its time, in microseconds since 1970."""
+    """Logs packets as a ground station does: each after its time in microseconds since 1970."""
     with atomic_write(path) as draft, draft.open("wb") as log:
         for time_s, packet in messages:
             log.write(struct.pack(">Q", _START_UNIX_US + round(time_s * 1e6)) + packet)

@@ -1,4 +1,4 @@
-"""Flat ground: a field inside a running track, in the middle block of a grid of roads."""
+"""The flat ground: a field inside a running track, in the middle block of a grid of roads."""
 
 from dataclasses import dataclass
 
@@ -6,9 +6,9 @@ import numpy as np
 from numpy.random import Generator
 
 from ringsight.arrays import Floats, Image
-from ringsight_simulation.classes import FIELD, GROUND, ROAD, TRACK
-from ringsight_simulation.grain import fraction, grain
-from ringsight_simulation.things import Triple, random_color
+from ringsight_simulation.scene import Triple
+from ringsight_simulation.shading import fract, random_color, smooth_noise
+from ringsight_simulation.truth import FIELD, GROUND, ROAD, TRACK
 
 LANE_M = 1.2
 HALF_ROAD_M = 3.5
@@ -29,7 +29,7 @@ class Terrain:
     verge_m: float  # from the track to the pavement
     colors: tuple[Triple, ...]  # earth, field, track, road, pavement
     roughness: float
-    grain_shift_m: float
+    texture_offset_m: float
 
     @classmethod
     def random(cls, random: Generator) -> "Terrain":
@@ -47,7 +47,7 @@ class Terrain:
                 random_color(random, (0.06, 0.14), (0.03, 0.16), (0.6, 0.75)),
             ),
             roughness=random.uniform(0.03, 0.07),
-            grain_shift_m=random.uniform(0, 200),
+            texture_offset_m=random.uniform(0, 200),
         )
 
     @property
@@ -56,16 +56,16 @@ class Terrain:
 
     @property
     def half_block_m(self) -> tuple[float, float]:
-        """North and east, to the middle of the roads."""
+        """The distances north and east to the middle of the roads."""
         east = self.track_radius_m + self.verge_m + PAVEMENT_M + HALF_ROAD_M
         return east + self.half_straight_m, east
 
     def surface(self, north: Floats, east: Floats, blur_m: Floats) -> tuple[Image, Floats]:
-        """Class ids (N,) and colours (3, N). Detail smaller than `blur_m` is evened out."""
+        """Computes (N,) class ids and (3, N) colours. Detail under `blur_m` is averaged out."""
         beyond = np.maximum(np.abs(north) - self.half_straight_m, 0)
         radius = np.sqrt(beyond * beyond + east * east)
         from_cross_road, from_long_road = (
-            _from_multiple(along - half, 2 * half)
+            _grid_distance(along - half, 2 * half)
             for along, half in zip((north, east), self.half_block_m, strict=True)
         )
         from_road = np.minimum(from_cross_road, from_long_road)
@@ -76,29 +76,30 @@ class Terrain:
         surfaces[from_road < HALF_ROAD_M + PAVEMENT_M] = _PAVED
         surfaces[on_road], surfaces[in_stadium], surfaces[on_field] = ROAD, TRACK, FIELD
 
-        from_lane_line = _from_multiple(radius - self.field_radius_m, LANE_M)
+        from_lane_line = _grid_distance(radius - self.field_radius_m, LANE_M)
         from_center_circle = np.abs(np.sqrt(north * north + east * east) - 3)
-        is_dash = (fraction(along_road / 5) < 0.5) & (along_road > 2 * HALF_ROAD_M)
+        is_dash = (fract(along_road / 5) < 0.5) & (along_road > 2 * HALF_ROAD_M)
         paint = (
-            _line(from_lane_line, blur_m) * (in_stadium & ~on_field)
-            + _line(np.minimum(np.abs(north), from_center_circle), blur_m) * on_field
-            + _line(from_road / 2, blur_m / 2) * is_dash
+            _coverage(from_lane_line, blur_m) * (in_stadium & ~on_field)
+            + _coverage(np.minimum(np.abs(north), from_center_circle), blur_m) * on_field
+            + _coverage(from_road / 2, blur_m / 2) * is_dash
         )
-        x, y = north + self.grain_shift_m, east - self.grain_shift_m
-        texture = grain(1.1 * x, 1.1 * y) / (1 + blur_m) + grain(23 * y, 23 * x) / (1 + 8 * blur_m)
-        mown = ((fraction(north / 5) < 0.5) & on_field) * np.float32(0.08)
+        x, y = north + self.texture_offset_m, east - self.texture_offset_m
+        texture = smooth_noise(1.1 * x, 1.1 * y) / (1 + blur_m) + smooth_noise(23 * y, 23 * x) / (
+            1 + 8 * blur_m
+        )
+        mown = ((fract(north / 5) < 0.5) & on_field) * np.float32(0.08)
         shade = (1 + mown + texture * (self.roughness * _ROUGHNESS).take(surfaces)) * (1 - paint)
         palette = np.array([(0, 0, 0), *self.colors], np.float32).T
-        return _CLASS_OF_SURFACE.take(surfaces), palette.take(
-            surfaces, axis=1
-        ) * shade + _PAINT * paint
+        colors = palette.take(surfaces, axis=1) * shade + _PAINT * paint
+        return _CLASS_OF_SURFACE.take(surfaces), colors
 
 
-def _from_multiple(values: Floats, step: float) -> Floats:
+def _grid_distance(values: Floats, step: float) -> Floats:
     return np.asarray(np.abs(values - step * np.rint(values / step)))
 
 
-def _line(distances_m: Floats, blur_m: Floats, half_width_m: float = 0.04) -> Floats:
-    """The share of a pixel that a painted line covers."""
+def _coverage(distances_m: Floats, blur_m: Floats, half_width_m: float = 0.04) -> Floats:
+    """Computes the share of a pixel that a painted line covers."""
     covered = np.minimum(half_width_m - distances_m + blur_m / 2, 2 * half_width_m) / blur_m
     return np.asarray(covered.clip(0, 1))

@@ -10,14 +10,22 @@ from pymavlink import mavutil
 from ringsight.errors import RingsightError
 from ringsight.geometry.lens_models import Equidistant, Pinhole, Ring
 from ringsight.geometry.mounts import Mount
-from ringsight_simulation import casting
-from ringsight_simulation.classes import CLASSES
+from ringsight_simulation import raycasting
 from ringsight_simulation.flights import Patrol, Pose, Straight, levelled
-from ringsight_simulation.motions import Circuit, Place, Steady
 from ringsight_simulation.rendering import render
-from ringsight_simulation.shapes import BALL, BOX, SHAPES
+from ringsight_simulation.scene import (
+    BOX,
+    SHAPES,
+    SPHERE,
+    Circuit,
+    LinearMotion,
+    Part,
+    Placement,
+    SceneObject,
+)
 from ringsight_simulation.telemetry import Autopilot, write_tlog
-from ringsight_simulation.things import Annotation, Part, car
+from ringsight_simulation.things import car
+from ringsight_simulation.truth import CLASSES
 from ringsight_simulation.world import make_world, on_collision_course
 
 DOWN = Mount(pitch_deg=-90)
@@ -30,8 +38,10 @@ EMPTY = replace(make_world(0), things=())
 
 
 def solid(shape, center_ned, half_size_m):
-    return Annotation(
-        "car", (Part(shape, (0, 0, 0), half_size_m, (0, 0, 1)),), Steady(Place(*center_ned))
+    return SceneObject(
+        "car",
+        (Part(shape, (0, 0, 0), half_size_m, (0, 0, 1)),),
+        LinearMotion(Placement(*center_ned)),
     )
 
 
@@ -55,7 +65,7 @@ def test_a_ball_is_seen_where_it_is_and_as_large(seed):
     )
     toward = turned(bearing, pose.yaw_deg, pose.pitch_deg, pose.roll_deg)
     center = pose.position_ned + 10 * toward
-    shot = render(EMPTY.with_things(solid(BALL, center, (2, 2, 2))), FISHEYE, DOWN, pose)
+    shot = render(EMPTY.with_things(solid(SPHERE, center, (2, 2, 2))), FISHEYE, DOWN, pose)
 
     (ball,) = shot.truth.objects
     assert_allclose(ball.bearing, bearing, atol=np.radians(0.08))
@@ -87,7 +97,7 @@ def test_shapes_agree_with_marching_along_the_ray(shape):
     directions = random.uniform(-1.3, 1.3, (40, 3, 8)) - origins[..., None]
     steps = np.linspace(0, 3, 3001)
     points = origins[:, None, None] + directions.swapaxes(1, 2)[:, :, None] * steps[:, None]
-    inside = ((points**2).sum(-1) if shape is BALL else (points @ shape.faces.T).max(-1)) < 1
+    inside = ((points**2).sum(-1) if shape is SPHERE else (points @ shape.faces.T).max(-1)) < 1
     found = shape.distances(origins.astype(np.float32), directions.astype(np.float32))
     assert 50 < inside.any(-1).sum() < 300
     assert ((found > 0) != inside.any(-1)).sum() <= 1  # one may graze it between two steps
@@ -99,10 +109,10 @@ def test_culling_loses_nothing(seed, monkeypatch):
     world, pose = make_world(seed), Pose((3, 9 * seed, -2 - 5 * seed), 40, -20, 30)
     culled = render(world, RING, DOWN, pose, 3).truth
 
-    def all_pairs(bundles, solids, *_):
-        return np.indices((len(solids.owners), len(bundles.axes))).reshape(2, -1)
+    def all_pairs(packets, geometry, *_):
+        return np.indices((len(geometry.owners), len(packets.axes))).reshape(2, -1)
 
-    monkeypatch.setattr(casting, "_candidates", all_pairs)
+    monkeypatch.setattr(raycasting, "_candidates", all_pairs)
     assert_array_equal(culled.instance_ids, render(world, RING, DOWN, pose, 3).truth.instance_ids)
     assert {one.label for one in culled.objects} == {"car", "person", "tree", "building", "wire"}
 
@@ -166,7 +176,7 @@ def test_a_collision_course_keeps_its_bearing_and_grows():
     for one in (far, near):
         assert_allclose(one.bearing, [0.5**0.5, 0.5**0.5, 0], atol=0.02)
     assert near.solid_angle_sr / far.solid_angle_sr == pytest.approx(4, rel=0.15)
-    assert_allclose(world.solids.at(4).thing_centers[0], (20, 0, -20), atol=1e-9)
+    assert_allclose(world.geometry.at(4).object_centers[0], (20, 0, -20), atol=1e-9)
 
 
 def test_the_log_holds_the_flight(tmp_path):

@@ -19,11 +19,10 @@ from ringsight.capture.footage import VideoFile
 from ringsight.geometry.mounts import Mount
 from ringsight.wire import ringsight_pb2 as pb
 from ringsight.wire.results import Seen
-from ringsight_simulation.classes import CLASSES
 from ringsight_simulation.flights import Pose
 from ringsight_simulation.grading import Grades
 from ringsight_simulation.rendering import render
-from ringsight_simulation.truth import Sighting, Truth
+from ringsight_simulation.truth import CLASSES, GroundTruth, TrueObject
 from ringsight_simulation.truth_file import TruthFile
 from ringsight_simulation.world import make_world
 from tests.support.processes import assert_refused, command, ringsight
@@ -64,7 +63,7 @@ def test_grades_count_each_kind_of_mistake():
     for number, (left, side) in enumerate([(0, 20), (40, 20), (80, 20), (120, 16)], 1):
         ids[:side, left : left + side] = number
         box = (left - 0.5, -0.5, left + side - 0.5, side - 0.5)
-        things.append(Sighting(number, "car", side**2, box, 0, (1, 0, 0), (), (), ()))
+        things.append(TrueObject(number, "car", side**2, box, 0, (1, 0, 0), (), (), ()))
     # Found; found again; IoU 0.43; the wrong class; too small to count; small and on nothing.
     for label, left, side in [
         ("car", 5, 20),
@@ -82,7 +81,7 @@ def test_grades_count_each_kind_of_mistake():
         one.mask.points_px = ring.astype("<f4").tobytes()
     grades = Grades()
     grades.add_detections(
-        Seen.from_message(message), Truth(0, Pose((0, 0, -1)), tuple(things), ids, ids)
+        Seen.from_message(message), GroundTruth(0, Pose((0, 0, -1)), tuple(things), ids, ids)
     )
     assert (grades.objects, grades.false_alarms) == (3, 3)
     assert grades.bearing_errors_deg == pytest.approx([36.87], abs=0.01)
@@ -93,7 +92,7 @@ def test_miou_leaves_out_the_wires_and_the_dark():
     true = np.array([[sky, sky, sky, road, road, wire, 255]], np.uint8)
     said = np.array([[sky, sky, 255, road, road, road, sky]], np.uint8)
     grades = Grades()
-    grades.add_labels(said, Truth(0, Pose((0, 0, -1)), (), true, true))
+    grades.add_labels(said, GroundTruth(0, Pose((0, 0, -1)), (), true, true))
     assert grades.ious == pytest.approx({"sky": 2 / 3, "road": 2 / 3, "wire": 0})
     assert grades.miou_without_wires == pytest.approx(2 / 3)
 

@@ -15,8 +15,6 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from ringsight_simulation.demo.show import Demo
+    from ringsight_simulation.demo.run import run_demo
 
-    Demo(
-        seconds=options.seconds, video=options.video, jsonl=options.jsonl, picture=options.picture
-    ).run()
+    run_demo(options.seconds, options.video, options.jsonl, options.picture)

@@ -1,1 +1,1 @@
-"""The demo: the service on the bundled flight, a subscriber, and how well they did."""
+"""The demo: runs the service on the bundled flight, and measures what a subscriber receives."""

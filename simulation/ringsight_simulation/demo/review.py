@@ -1,4 +1,4 @@
-"""After the flight: the messages that arrived, drawn on their frames and held against the truth."""
+"""Scores the demo's results against the ground truth, and draws them on their frames."""
 
 import itertools
 from collections.abc import Iterator
@@ -18,13 +18,13 @@ from ringsight.drawing.segment_overlay import Tinter
 from ringsight.drawing.video_writer import VideoWriter
 from ringsight.wire.results import Seen
 from ringsight.wire.segmented import Segmented
-from ringsight_simulation.demo.journal import Results
+from ringsight_simulation.demo.subscriber import MessagePair
 from ringsight_simulation.grading import Grades
 from ringsight_simulation.truth_file import TruthFile
 
 
-class Review:
-    def __init__(self, lap: list[Results], truths: TruthFile) -> None:
+class LapReview:
+    def __init__(self, lap: list[MessagePair], truths: TruthFile) -> None:
         self._lap, self._truths, self._clip = lap, truths, VideoFile(bundled.CLIP)
         config = load_config(bundled.CONFIG)
         assert config.detector.input_size is not None
@@ -45,14 +45,14 @@ class Review:
         return grades
 
     def write_video(self, path: Path) -> None:
-        """Frames that the service skipped are left out."""
+        """Writes the lap with its results drawn, without the frames that the service skipped."""
         first_ns = self._lap[0][0].header.captured_ns
         with closing(VideoWriter(path, self._clip.frames_per_s)) as video:
             for frame, results in self._frames():
                 video.write(self._draw(frame, results), results[0].header.captured_ns - first_ns)
 
     def picture(self) -> Image:
-        """Of the clip's earliest frame that both networks took, if there is one."""
+        """Draws the clip's earliest frame that both networks took, if there is one."""
         results = min(
             self._lap,
             key=lambda both: (both[0].frame != both[1].frame, both[0].frame % len(self._truths)),
@@ -60,7 +60,7 @@ class Review:
         frame = next(itertools.islice(self._clip, results[0].frame % len(self._truths), None))
         return self._draw(frame, results)
 
-    def _frames(self) -> Iterator[tuple[Frame, Results]]:
+    def _frames(self) -> Iterator[tuple[Frame, MessagePair]]:
         first, count = self._lap[0][0].frame, len(self._truths)
         by_number = {results[0].frame: results for results in self._lap}
         looped = itertools.chain(self._clip, self._clip)
@@ -68,8 +68,8 @@ class Review:
             if number in by_number:
                 yield frame, by_number[number]
 
-    def _draw(self, frame: Frame, results: Results) -> Image:
-        """The camera's ring, and beside it the detector's panorama in two halves."""
+    def _draw(self, frame: Frame, results: MessagePair) -> Image:
+        """Draws the camera's ring, and beside it the detector's panorama in two halves."""
         layout = self._layout
         ring = self._ring.draw(frame, results, [layout, layout])[: frame.size_px[1]]
         halves = np.vstack(

@@ -4,7 +4,7 @@ import logging
 import os
 import shutil
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from pathlib import Path
@@ -16,12 +16,24 @@ import onnx
 from ringsight.arrays import Size
 from ringsight.errors import ModelError, first_line
 from ringsight.files import cache_folder, require_file
+from ringsight.networks.families import unsupported_task
 from ringsight.networks.network import Network
 from ringsight.runtime.engine import Device, Engine
 from ringsight.runtime.model import FORMAT_KEY, FORMAT_VERSION, is_segmenter_checkpoint
 
 OPSET = 17  # TensorRT 10.3 reads up to 20
-_PUBLIC_METADATA = ("task", "names", "imgsz", "stride", "end2end", "author", "license", "version")
+_TASKS = ("detect", "obb", "segment", "semantic")
+_PUBLIC_METADATA = (
+    "task",
+    "head",
+    "names",
+    "imgsz",
+    "stride",
+    "end2end",
+    "author",
+    "license",
+    "version",
+)
 
 
 @contextmanager
@@ -81,8 +93,8 @@ def load_checkpoint(path: Path, scratch: Path) -> Any:
     except Exception as error:  # unpickling can raise anything
         cause = first_line(error).replace(str(copy), path.name)
         raise ModelError(f"{path} is cut or no YOLO checkpoint ({cause}); copy it again") from None
-    if checkpoint.task != "segment":
-        raise ModelError(f"{path} is a {checkpoint.task!r} model without masks; use a -seg model")
+    if checkpoint.task not in _TASKS:
+        raise unsupported_task(str(path), checkpoint.task)
     return checkpoint
 
 
@@ -122,9 +134,16 @@ class UltralyticsCheckpoint:
         return graph
 
     def open_engine(self, form: Network, device: Device = "cpu", half: bool = False) -> Engine:
-        from ringsight_export.torch_engine import TorchEngine
+        from ringsight_export.torch_engine import TorchEngine, label_outputs
 
         module = deepcopy(self._model.model).float().eval()
         module.end2end = False  # as it is exported
         module = module.fuse(verbose=False)
-        return TorchEngine(module, lambda images: module(images)[0], form.size_px, device, half)
+
+        def forward(images: Any) -> Sequence[Any]:
+            if form.role == "segmenter":
+                return label_outputs(module(images), images)
+            outputs, _ = module(images)
+            return outputs if isinstance(outputs, tuple) else [outputs]
+
+        return TorchEngine(module, forward, form.size_px, device, half)

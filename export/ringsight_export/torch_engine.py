@@ -33,6 +33,15 @@ def trace_to_onnx(
     return onnx.load_from_string(file.getvalue())
 
 
+def label_outputs(logits: torch.Tensor, images: torch.Tensor) -> list[torch.Tensor]:
+    """Computes in torch what `append_labels` adds to a graph. One logit is against a background."""
+    if logits.shape[1] == 1:
+        logits = torch.cat([-logits, logits], dim=1)
+    enlarged = torch.nn.functional.interpolate(logits, images.shape[2:], mode="bilinear")
+    # The mean, as a sum could overflow in half precision; only whether it is finite matters.
+    return [enlarged.max(dim=1).indices, logits.mean().reshape(1, 1, 1, 1), logits]
+
+
 class TorchEngine:
     def __init__(
         self,
@@ -53,7 +62,10 @@ class TorchEngine:
         self.input = allocate(device, (1, 3, size_px[1], size_px[0]), dtype)
         self._input = torch.as_tensor(self.input, device=device)
         samples = self._infer(torch.zeros_like(self._input))
-        self.outputs = [allocate(device, tuple(sample.shape), dtype) for sample in samples]
+        self.outputs = [
+            allocate(device, tuple(one.shape), dtype if one.is_floating_point() else np.uint8)
+            for one in samples
+        ]
         self._outputs = [torch.as_tensor(output, device=device) for output in self.outputs]
         if device == "cuda":
             torch.cuda.synchronize()

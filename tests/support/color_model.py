@@ -1,4 +1,4 @@
-"""A real ONNX network with YOLO-seg's outputs whose right answers are known.
+"""A real ONNX network with YOLO's outputs whose right answers are known.
 
 It finds patches of pure red and pure blue. Each 4x4 cell is an anchor; a patch's box is spread
 through its connected cells, so that patches of up to 160 pixels get one box.
@@ -29,8 +29,21 @@ class _Graph:
         return self.weights[-1].name
 
 
-def write_color_model(path, size=None, *, end_to_end=False, poison=False, gain=1.0, **metadata):
-    """`poison` makes it give NaN for any blue. A huge `gain` overflows in FP16 alone."""
+def write_color_model(
+    path,
+    size=None,
+    *,
+    end_to_end=False,
+    yolov5=False,
+    masks=True,
+    poison=False,
+    gain=1.0,
+    **metadata,
+):
+    """`poison` makes it give NaN for any blue. A huge `gain` overflows in FP16 alone.
+
+    Metadata that is None is left out.
+    """
     g = _Graph()
     redness = np.array([[1.0, -1, 0], [0, -1, 1]])[..., None, None]
     color = g("Conv", "images", redness * gain, [0.0, 0.0])
@@ -45,20 +58,26 @@ def write_color_model(path, size=None, *, end_to_end=False, poison=False, gain=1
     edges = g("Add", g("Concat", g("Neg", x), g("Neg", y), x, y, axis=1), _FAR)
     for _ in range(40):
         edges = g("MaxPool", g("Mul", edges, inside), kernel_shape=[3, 3], pads=[1] * 4)
-    # Two cells of margin, so that the mask and not the box decides the outline.
+    # A cell of margin, so that the mask and not the box decides the outline.
     xyxy = g("Mul", g("Sub", edges, _FAR), np.reshape([-1.0, -1, 1, 1], (4, 1, 1)))
-    xyxy = g("Mul", g("Add", xyxy, np.reshape([-8.0, -8, 4, 4], (4, 1, 1))), inside)
+    margin = 4.0 if masks else 0.0
+    grown = np.reshape([-4 - margin, -4 - margin, margin, margin], (4, 1, 1))
+    xyxy = g("Mul", g("Add", xyxy, grown), inside)
     scores = g("Mul", g("Mul", share, 0.9), inside)
     if poison:
         scores = g("Add", scores, g("Mul", g("Sqrt", g("Sub", [[[2.0]], [[0.5]]], share)), 0.0))
     coefficients = g("Cast", g("Equal", share, most), to=TensorProto.FLOAT)
+    extras = [coefficients] if masks else []
+    length = 6 + 2 * len(extras)
 
     if end_to_end:  # one row a patch: its top left cell, as the patches are rectangles
         corner = g("Sub", g("Slice", xyxy, [0], [2], [1]), g("Concat", x, y, axis=1))
-        first = g("Cast", g("Equal", g("ReduceMin", corner, axes=[1]), -8.0), to=TensorProto.FLOAT)
+        first = g(
+            "Cast", g("Equal", g("ReduceMin", corner, axes=[1]), -4 - margin), to=TensorProto.FLOAT
+        )
         score = g("Mul", g("Mul", first, inside), 0.9)
         label = g("Slice", coefficients, [1], [2], [1])
-        rows = g("Reshape", g("Concat", xyxy, score, label, coefficients, axis=1), [8, -1])
+        rows = g("Reshape", g("Concat", xyxy, score, label, *extras, axis=1), [length, -1])
         g.nodes.append(
             helper.make_node("TopK", [g("Reshape", score, [-1]), g._constant([20])], ["_", "best"])
         )
@@ -66,16 +85,25 @@ def write_color_model(path, size=None, *, end_to_end=False, poison=False, gain=1
     else:
         xywh_from_xyxy = [[0.5, 0, 0.5, 0], [0, 0.5, 0, 0.5], [-1, 0, 1, 0], [0, -1, 0, 1]]
         xywh = g("Conv", xyxy, np.array(xywh_from_xyxy)[..., None, None])
-        g("Reshape", g("Concat", xywh, scores, coefficients, axis=1), [1, 8, -1], out="output0")
+        if yolov5:  # the score is the product of the objectness and the class's
+            parts = g(
+                "Concat", xywh, g("Mul", inside, 0.9), g("Mul", share, inside), *extras, axis=1
+            )
+            g("Transpose", g("Reshape", parts, [1, length + 1, -1]), perm=[0, 2, 1], out="output0")
+        else:
+            g("Reshape", g("Concat", xywh, scores, *extras, axis=1), [1, length, -1], out="output0")
 
     def tensor(name, shape=None):
         return helper.make_tensor_value_info(name, TensorProto.FLOAT, shape)
 
     width, height = size or ("width", "height")
-    inputs, outputs = [tensor("images", [1, 3, height, width])], map(tensor, ["output0", "output1"])
+    inputs = [tensor("images", [1, 3, height, width])]
+    outputs = map(tensor, ["output0", "output1"] if masks else ["output0"])
     graph = helper.make_graph(g.nodes, "colors", inputs, list(outputs), g.weights)
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
-    standard = {"task": "segment", "names": "{0: 'red', 1: 'blue'}", "imgsz": "[320, 320]"}
-    helper.set_model_props(model, standard | {"end2end": str(end_to_end)} | metadata)
+    standard = {"names": "{0: 'red', 1: 'blue'}", "imgsz": "[320, 320]"}
+    if not yolov5:
+        standard |= {"task": "segment" if masks else "detect", "end2end": str(end_to_end)}
+    helper.set_model_props(model, {k: v for k, v in (standard | metadata).items() if v is not None})
     onnx.save(model, path)
     return path

@@ -11,6 +11,7 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 
+from benchmarks.models import random_checkpoint
 from ringsight.capture.footage import open_footage, read_image
 from ringsight.errors import ModelError
 from ringsight.networks.detector import DetectorSettings
@@ -18,7 +19,7 @@ from ringsight.networks.families import load_network
 from ringsight.networks.yolo.sparse_engine import SparseEngine
 from ringsight.pipeline.pipeline import Pipeline
 from ringsight.runtime.backends import open_engine
-from ringsight.runtime.parity import reference_engine, synthetic_picture
+from ringsight.runtime.parity import reference_engine
 from ringsight.views.camera_setup import CameraSetup
 from ringsight_export.checkpoint import (
     UltralyticsCheckpoint,
@@ -31,30 +32,7 @@ from tests.support.processes import assert_refused, ringsight
 from tests.support.scenes import Eyes
 
 
-def random_checkpoint(family, path):
-    """Untrained, but with batch statistics from pictures, so that its outputs vary."""
-    torch.manual_seed(0)
-    yolo = load_ultralytics().YOLO(f"{family}.yaml")
-    for module in yolo.model.modules():
-        if (
-            isinstance(module, torch.nn.Conv2d | torch.nn.ConvTranspose2d)
-            and module.out_channels > 1
-        ):
-            torch.nn.init.normal_(module.weight, std=module.weight[0].numel() ** -0.5)
-        if isinstance(module, torch.nn.BatchNorm2d):
-            module.momentum = 1.0
-            torch.nn.init.constant_(module.weight, 0.3)
-    pictures = [
-        read_image(sample_images() / "bus.jpg")[200:840, :640],
-        synthetic_picture((640, 640)),
-    ]
-    with torch.no_grad():
-        yolo.model.train()(torch.from_numpy(np.array(pictures)).permute(0, 3, 1, 2).flip(1) / 255)
-    yolo.save(path)
-    return path
-
-
-@pytest.mark.parametrize("family", ["yolov8n-seg", "yolo11n-seg", "yolo26n-seg"])
+@pytest.mark.parametrize("family", ["yolov8n-seg", "yolo11n-seg", "yolo26n-seg", "yolo26n"])
 def test_each_family_exports_and_runs_sparsely(family, tmp_path):
     checkpoint = random_checkpoint(family, tmp_path / "it's mine.pt")
     report = export(ExportJob(source=checkpoint, output=tmp_path / "m.onnx"))

@@ -49,6 +49,7 @@ class Detections:
     boxes_xyxy: Floats  # (N, 4), around the outline in the camera's image
     outlines_px: Outlines  # owners count from 0 to N
     is_cut: Bools  # (N,): it may go on beyond what is seen
+    is_box: Bools  # (N,): its outline is a box, and not a mask
     on_sphere: OnSphere | None = None  # None without a lens
     truncated: bool = False  # a limit cut the list short
     low_scores: LowScoreCandidates = _NO_LOW_SCORES  # these only feed tracks
@@ -63,6 +64,7 @@ NO_DETECTIONS = Detections(
     np.empty((0, 2)),
     np.empty((0, 4)),
     Outlines(np.empty((0, 2)), _NONE, _NONE),
+    np.empty(0, bool),
     np.empty(0, bool),
 )
 
@@ -96,7 +98,12 @@ def place_low_scores(
 
 
 def place_objects(
-    instances: Instances, outlines: Outlines, leaders: Ints, is_cut: Bools, layout: Layout
+    instances: Instances,
+    outlines: Outlines,
+    leaders: Ints,
+    is_cut: Bools,
+    is_box: Bools,
+    layout: Layout,
 ) -> Detections:
     """Carries outlines from the network's input to the camera, joining the parts of each object."""
     camera = layout.camera
@@ -112,16 +119,16 @@ def place_objects(
     starts = outlines_px.owner_starts()
     boxes = np.hstack([pick.reduceat(in_image, starts) for pick in (np.minimum, np.maximum)])
     scores, class_ids = instances.scores[kept], instances.class_ids[kept]
-    is_cut = np.isin(kept, leaders[is_cut])
+    flags = np.isin(kept, leaders[is_cut]), is_box[kept]
     if camera.lens is None:
         return Detections(
-            scores, class_ids, plane_centroids(outlines_px), boxes, outlines_px, is_cut
+            scores, class_ids, plane_centroids(outlines_px), boxes, outlines_px, *flags
         )
     rays = outlines.points[:, 2:]
     centers, solid_angles = sphere_centroids(outlines_px.with_points(rays))
     on_sphere = OnSphere(_in_body(centers, camera), solid_angles, _in_body(rays, camera))
     centers_px = camera.nearest_pixels_of(centers)
-    return Detections(scores, class_ids, centers_px, boxes, outlines_px, is_cut, on_sphere)
+    return Detections(scores, class_ids, centers_px, boxes, outlines_px, *flags, on_sphere)
 
 
 def _join_parts(outlines: Outlines, leaders: Ints, camera: Camera) -> Outlines:

@@ -17,7 +17,14 @@ from ringsight.networks.detections import (
     place_low_scores,
     place_objects,
 )
-from ringsight.networks.instances import Instances, Windows, confine_masks, trace_outlines
+from ringsight.networks.instances import (
+    Instances,
+    Windows,
+    box_corners,
+    confine_masks,
+    draw_boxes,
+    trace_outlines,
+)
 from ringsight.networks.merging import find_objects
 from ringsight.networks.network import InvalidOutput, Network, Role
 from ringsight.runtime.model import Differences
@@ -61,9 +68,13 @@ class Detector(Network):
         """Returns the rows to keep, the best first. By default the network leaves no duplicates."""
         return np.argsort(-rows[:, SCORE], kind="stable")
 
-    @abstractmethod
-    def mask_logits(self, outputs: Any, rows: Floats, windows: Windows) -> Floats:
-        """Returns the atlas of the candidates' masks, with 0 outside their windows."""
+    def mask_logits(self, outputs: Any, rows: Floats, windows: Windows) -> Floats | None:
+        """Returns the candidates' masks as an atlas with 0 outside the windows, or None."""
+        return None
+
+    def corners(self, rows: Floats) -> Floats:
+        """Returns (N, 4, 2) corners, which are the outlines of candidates without masks."""
+        return box_corners(rows[:, BOX])
 
     @cached_property
     def wanted_class_ids(self) -> list[int]:
@@ -92,8 +103,7 @@ class Detector(Network):
 
     def decode(self, outputs: Any, views: DetectorViews) -> Detections:
         candidates, grid = self.candidates(outputs), views.grid
-        if not np.isfinite(candidates).all():
-            raise InvalidOutput
+        self._check(candidates)
         rows, view_ids = self._select(candidates, grid)
         threshold, limit = self.settings.score_threshold, self.settings.max_detections
         count = np.count_nonzero(rows[:, SCORE] > threshold)
@@ -105,11 +115,21 @@ class Detector(Network):
             instances = self._instances(outputs, rows[reported], view_ids[reported], grid)
             is_cut = grid.are_cut(instances.windows.rows)
             confine_masks(instances, grid, is_cut)
-            outlines, leaders = trace_outlines(instances, grid), find_objects(instances, grid)
-            found = place_objects(instances, outlines, leaders, is_cut, views.layout)
+            outlines, is_box = trace_outlines(instances, grid)
+            leaders = find_objects(instances, grid)
+            found = place_objects(instances, outlines, leaders, is_cut, is_box, views.layout)
         boxes = grid.clip_to_views(rows[rest, BOX], view_ids[rest])
         low = place_low_scores(rows[rest, CLASS].astype(int), boxes, view_ids[rest], views.layout)
         return replace(found, truncated=bool(count > limit or list_is_full), low_scores=low)
+
+    def _check(self, rows: Floats) -> None:
+        """Raises for numbers that are no box, no score or none of the model's classes."""
+        class_ids = rows[:, CLASS]
+        is_valid = (
+            (rows[:, SCORE] <= 1) & (class_ids >= 0) & (class_ids < (len(self.labels) or np.inf))
+        )
+        if not (np.isfinite(rows).all() and is_valid.all()):
+            raise InvalidOutput
 
     def _select(self, rows: Floats, grid: CellGrid) -> tuple[Floats, Ints]:
         """Keeps one candidate for each object and view, the best first. Returns their views too."""
@@ -123,11 +143,14 @@ class Detector(Network):
     def _instances(self, outputs: Any, rows: Floats, view_ids: Ints, grid: CellGrid) -> Instances:
         boxes = grid.clip_to_views(rows[:, BOX], view_ids)
         windows = Windows.pack(grid.cells_under(boxes))
-        atlas = self.mask_logits(outputs, rows, windows)
-        if not np.isfinite(atlas).all():
+        atlas, corners = self.mask_logits(outputs, rows, windows), None
+        if atlas is None:
+            corners = self.corners(rows).clip(boxes[:, None, :2], boxes[:, None, 2:])
+            atlas = draw_boxes(corners, windows, grid)
+        elif not np.isfinite(atlas).all():
             raise InvalidOutput
         class_ids = rows[:, CLASS].astype(int)
-        return Instances(rows[:, SCORE], class_ids, boxes, view_ids, windows, atlas)
+        return Instances(rows[:, SCORE], class_ids, boxes, view_ids, windows, atlas, corners)
 
 
 def corners_from_centers(boxes_xywh: Floats) -> Floats:

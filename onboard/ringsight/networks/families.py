@@ -4,26 +4,36 @@ from pathlib import Path
 
 from ringsight.errors import ConfigError, ModelError
 from ringsight.networks.network import Network, Role
-from ringsight.networks.semantic import AerialPassNetwork, LogitsFormat, LogitsNetwork
+from ringsight.networks.semantic import (
+    AerialPassNetwork,
+    LogitsFormat,
+    LogitsNetwork,
+    UltralyticsSegmenter,
+)
 from ringsight.networks.yolo.network import Yolo
 from ringsight.runtime.model import ModelFile, is_segmenter_checkpoint, open_model_file
 
-FAMILIES: tuple[type[Network], ...] = (Yolo, AerialPassNetwork)
+# The first that accepts a file reads it. YOLO is the last, as it also takes files that say nothing.
+FAMILIES: tuple[type[Network], ...] = (AerialPassNetwork, UltralyticsSegmenter, Yolo)
 
 
 def network_for(file: ModelFile, role: Role | None = None) -> Network:
     """Returns the file as a network of its family, and refuses it if it has another role."""
     family = next((one for one in FAMILIES if one.accepts(file)), None)
     if family is None:
-        raise ModelError(
-            f"{file.name} is a {file.metadata.get('task')!r} model, which Ringsight does not run; "
-            "give a detector or a semantic segmenter"
-        )
+        raise unsupported_task(file.name, file.metadata["task"])
     if role not in (None, family.role):
         raise ModelError(
             f"{file.name} is a {family.role}, not a {role}; give it as the {family.role}"
         )
     return family.from_file(file)
+
+
+def unsupported_task(name: str, task: str) -> ModelError:
+    return ModelError(
+        f"{name} is a {task!r} model, which Ringsight does not run; give a detector or a semantic "
+        "segmenter"
+    )
 
 
 def load_network(

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 import contourpy
+import cv2
 import numpy as np
 
 from ringsight.arrays import Bools, Floats, Ints
@@ -12,7 +13,8 @@ from ringsight.geometry.packing import pack_rectangles
 from ringsight.views.cell_grid import CellGrid
 
 _MIN_RING_AREA_PX = 0.5
-_UNIT_SQUARE = np.array([[0, 0], [1, 0], [2, 0], [2, 1], [2, 2], [1, 2], [0, 2], [0, 1]]) / 2
+_POINTS_PER_BOX_SIDE = 6  # a side that is straight in a view is curved in the camera's image
+_SUBPIXEL_BITS = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,12 +46,33 @@ class Instances:
     views: Ints
     windows: Windows
     atlas: Floats  # mask logits
+    corners: Floats | None = None  # (N, 4, 2) if the model has no masks; the atlas holds the boxes
 
     def logits_of(self, index: int) -> tuple[Floats, tuple[slice, slice]]:
         """Returns one object's logits, and where they lie on the cell grid."""
         x, y, width, height, left, top = self.windows.rows[index].tolist()
         logits = self.atlas[top : top + height, left : left + width]
         return logits, (slice(y, y + height), slice(x, x + width))
+
+
+def box_corners(boxes_xyxy: Floats) -> Floats:
+    """Returns (N, 4, 2): each box's corners, clockwise from the top left."""
+    return boxes_xyxy[:, [0, 1, 2, 1, 2, 3, 0, 3]].reshape(-1, 4, 2)
+
+
+def draw_boxes(corners: Floats, windows: Windows, grid: CellGrid) -> Floats:
+    """Returns an atlas with the boxes as masks, so that they are confined and merged as masks."""
+    atlas = np.zeros(windows.atlas_shape, np.float32)
+    cells = grid.cells_of(corners) - windows.rows[:, None, :2]
+    # A box that ends with its view lies between two cells, and must not be rounded outwards.
+    inwards = np.sign(cells.mean(axis=1, keepdims=True) - cells)
+    polygons = np.rint(cells * (1 << _SUBPIXEL_BITS) + inwards).astype(np.int32, order="C")
+    for polygon, (width, height, left, top) in zip(
+        polygons, windows.rows[:, 2:].tolist(), strict=True
+    ):
+        window = atlas[top : top + height, left : left + width]
+        cv2.fillConvexPoly(window, polygon, (1,), shift=_SUBPIXEL_BITS)
+    return atlas
 
 
 def confine_masks(instances: Instances, grid: CellGrid, is_cut: Bools) -> None:
@@ -86,16 +109,48 @@ def contours_of(values: Floats, level: float) -> tuple[Floats, Ints]:
     return np.delete(np.asarray(points), ends[1:] - 1, axis=0), np.diff(ends) - 1
 
 
-def trace_outlines(instances: Instances, grid: CellGrid) -> Outlines:
-    """Outlines each mask. One too thin for that gets its box, unless it is a sliver at an edge."""
-    pieces = [_zero_lines(instances, grid)]
-    for index in sorted(set(range(len(instances.scores))) - set(pieces[0].ring_owners.tolist())):
+def trace_outlines(instances: Instances, grid: CellGrid) -> tuple[Outlines, Bools]:
+    """Returns the instances' outlines, and which of them are only boxes."""
+    count = len(instances.scores)
+    if instances.corners is not None:
+        return _outline_boxes(instances, instances.corners, grid), np.ones(count, bool)
+    traced, is_box = _zero_lines(instances, grid), np.zeros(count, bool)
+    # An object too thin for a mask gets its box, unless it is a sliver at some edge.
+    for index in sorted(set(range(count)) - set(traced.ring_owners.tolist())):
         _, cells = instances.logits_of(index)
         low, high = instances.boxes_xyxy[index].reshape(2, 2)
-        if (high - low).min() >= 1 and not (grid.seams[cells] | grid.unseen[cells]).any():
-            ring = low + _UNIT_SQUARE * (high - low)
-            pieces.append(Outlines(ring, np.array([len(ring)]), np.array([index])))
-    return Outlines.joined(pieces)
+        is_box[index] = (high - low).min() >= 1 and not (
+            grid.seams[cells] | grid.unseen[cells]
+        ).any()
+    if not is_box.any():
+        return traced, is_box
+    boxes = _box_rings(box_corners(instances.boxes_xyxy), np.flatnonzero(is_box), points_per_side=2)
+    return Outlines.joined([traced, boxes]), is_box
+
+
+def _outline_boxes(instances: Instances, corners: Floats, grid: CellGrid) -> Outlines:
+    """A box that reaches beyond what the camera sees is traced, so that it ends where that does."""
+    is_partial = grid.have_unseen(instances.windows.rows)
+    points_per_side = _POINTS_PER_BOX_SIDE if grid.layout.camera.lens else 1
+    outlines = _box_rings(corners, np.flatnonzero(~is_partial), points_per_side)
+    if is_partial.any():
+        traced = _zero_lines(instances, grid)
+        partial = traced.take_rings(np.flatnonzero(is_partial[traced.ring_owners]))
+        outlines = Outlines.joined([outlines, partial])
+    return _without_specks(outlines)
+
+
+def _box_rings(corners: Floats, owners: Ints, points_per_side: int) -> Outlines:
+    starts = corners[owners, :, None].astype(np.float64)
+    shares = np.arange(points_per_side)[:, None] / points_per_side
+    points = starts + shares * (np.roll(starts, -1, axis=1) - starts)
+    return Outlines(points.reshape(-1, 2), np.full(len(owners), 4 * points_per_side), owners)
+
+
+def _without_specks(outlines: Outlines) -> Outlines:
+    if not len(outlines.points):
+        return outlines
+    return outlines.take_rings(np.flatnonzero(np.abs(outlines.ring_areas()) >= _MIN_RING_AREA_PX))
 
 
 def _zero_lines(instances: Instances, grid: CellGrid) -> Outlines:
@@ -117,5 +172,4 @@ def _zero_lines(instances: Instances, grid: CellGrid) -> Outlines:
     points = grid.points_of(points + (windows[:, :2] - windows[:, 4:])[point_owners])
     boxes = instances.boxes_xyxy[point_owners]
     outlines = Outlines(points.clip(boxes[:, :2], boxes[:, 2:]), sizes, owners)
-    solid = np.flatnonzero(np.abs(outlines.ring_areas()) >= _MIN_RING_AREA_PX)
-    return outlines.take_rings(solid)
+    return Outlines.joined([_without_specks(outlines)])  # which sorts the rings by owner

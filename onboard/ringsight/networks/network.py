@@ -1,12 +1,14 @@
 """The interface of a model family."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, TypeVar
 
 from ringsight.arrays import Floats, Image, Size
+from ringsight.errors import ModelError
 from ringsight.networks.detections import Detections
-from ringsight.runtime.engine import Engine
+from ringsight.runtime.engine import Array, Engine
 from ringsight.runtime.model import FORMAT_KEY, FORMAT_VERSION, Model, ModelFile
 from ringsight.runtime.runners import Outputs
 from ringsight.views.layout import Layout
@@ -19,7 +21,20 @@ _Self = TypeVar("_Self", bound="Network")
 
 
 class InvalidOutput(Exception):
-    """The network gave NaN or infinity, so the frame has no result."""
+    """The network gave NaN or an impossible score or class, so the frame has no result."""
+
+
+def unknown_outputs(
+    file: ModelFile, outputs: Sequence[Array], *, is_ambiguous: bool = False
+) -> ModelError:
+    """Returns the refusal of a model whose outputs cannot be read for certain."""
+    shapes = " and ".join(str(tuple(output.shape)) for output in outputs)
+    how_many = "more than one" if is_ambiguous else "no"
+    classes = f" of {len(file.labels)} classes" if file.labels else ""
+    return ModelError(
+        f"{file.name} gives {shapes}, which fits {how_many} known kind of detector{classes}; "
+        "export it from its checkpoint with ringsight export"
+    )
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,4 +1,4 @@
-"""Semantic segmenters: Ringsight's own Aerial-PASS, and any network that gives class logits."""
+"""Semantic segmenters: Ringsight's own Aerial-PASS, Ultralytics', and any that gives logits."""
 
 import hashlib
 import logging
@@ -32,6 +32,7 @@ from ringsight.wire.segmented import MAX_CLASSES
 
 SEAM = "seam/"  # starts the name of each node that joins a panorama's edges
 _MIN_OPSET = 11
+_LABEL_OPERATORS = ("Cast", "ArgMax", "Greater", "Squeeze", "Resize")  # from logits to labels
 _USUAL_SIZE_PX = (1024, 512)  # for a network of free size that does not say what it was trained on
 
 _log = logging.getLogger(__name__)
@@ -153,6 +154,44 @@ def aerial_pass_metadata(
     }
 
 
+@dataclass(frozen=True, kw_only=True)
+class UltralyticsSegmenter(Segmenter):
+    """Its export ends in an argmax, which would hide NaN, so that end is replaced with ours."""
+
+    @classmethod
+    def accepts(cls, file: ModelFile) -> bool:
+        return file.metadata.get("task") == "semantic"
+
+    @classmethod
+    def from_file(cls, file: ModelFile) -> "UltralyticsSegmenter":
+        if file.is_engine and FORMAT_KEY not in file.metadata:
+            raise _foreign_engine(file)
+        if not 1 <= len(file.labels) <= MAX_CLASSES:
+            raise ModelError(f"{file.name} must name 1 to {MAX_CLASSES} classes; export it again")
+        labels = ("background", *file.labels) if len(file.labels) == 1 else file.labels
+        return replace(super().from_file(file), labels=labels)
+
+    def graph(self) -> onnx.ModelProto:
+        model = super().graph()
+        graph = model.graph
+        producers = {name: node for node in graph.node for name in node.output}
+        logits = graph.output[0].name
+        while logits in producers and producers[logits].op_type in _LABEL_OPERATORS:
+            graph.node.remove(producers[logits])
+            logits = producers[logits].input[0]
+        if len(self.file.labels) == 1:  # the class is wherever its one logit is over 0
+            add = Nodes(graph, "ringsight/background")
+            logits = add("Concat", add("Neg", logits), logits, axis=1)
+            graph.node.extend(add.made)
+        graph.output[0].name = logits
+        append_labels(model, prefix="ringsight/")
+        return model
+
+
+def _foreign_engine(file: ModelFile) -> ModelError:
+    return ModelError(f"{file.name} is no engine from ringsight export; give its ONNX file")
+
+
 class LogitsFormat(NamedTuple):
     """What a user states of a network that takes (RGB from 0 to 1 - mean) / std."""
 
@@ -180,7 +219,7 @@ class LogitsNetwork(Segmenter):
     def described_by(cls, file: ModelFile, stated: LogitsFormat) -> "LogitsNetwork":
         classes, mean, std = tuple(stated.classes), tuple(stated.mean), tuple(stated.std)
         if file.is_engine:
-            raise ModelError(f"{file.name} is no engine from ringsight export; give its ONNX file")
+            raise _foreign_engine(file)
         if not all(stated):
             raise ConfigError(
                 f"{file.name} is no segmenter from ringsight export; if it gives class logits, "

@@ -94,8 +94,8 @@ def _add_detections(message: pb.DetectionList, found: Detections, labels: tuple[
     points = [*outlines.owner_starts().tolist(), len(outlines.points)]
     ring_sizes = outlines.ring_sizes.tolist()
     pixels = outlines.points.astype("<f4")
-    columns = (found.class_ids, found.scores, found.centers_px, found.boxes_xyxy)
-    for i, (class_id, score, center, box) in enumerate(
+    columns = (found.class_ids, found.scores, found.centers_px, found.boxes_xyxy, found.is_box)
+    for i, (class_id, score, center, box, is_box) in enumerate(
         zip(*(c.tolist() for c in columns), strict=True)
     ):
         one = message.detections.add(
@@ -105,6 +105,7 @@ def _add_detections(message: pb.DetectionList, found: Detections, labels: tuple[
             center_px=center,
             box_px=box,
         )
+        one.mask.is_box = is_box
         one.mask.ring_sizes.extend(ring_sizes[rings[i] : rings[i + 1]])
         one.mask.points_px = pixels[points[i] : points[i + 1]].tobytes()
     if (sphere := found.on_sphere) is not None:

@@ -40,6 +40,13 @@ def open_engine(
     precision: Precision = "fp16",
     pictures: Pictures = tuple,
 ) -> Engine:
+    """Opens the model on a back end, or for `auto` on the first that works."""
+    engine = _open_on(backend, model, precision, pictures)
+    model.check_engine(engine)
+    return engine
+
+
+def _open_on(backend: Backend, model: Model, precision: Precision, pictures: Pictures) -> Engine:
     if model.file.is_engine:
         if backend not in ("auto", "tensorrt"):
             raise BackendError(
@@ -56,7 +63,7 @@ def open_engine(
     refusals: dict[str, None] = {}
     for choice in ("tensorrt", "cuda"):
         try:
-            engine = open_engine(model, choice, precision, pictures)
+            engine = _open_on(choice, model, precision, pictures)
             break
         except BackendError as error:
             refusals[str(error)] = None

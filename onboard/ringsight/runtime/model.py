@@ -103,6 +103,9 @@ class Model(ABC):
         """Returns a way to open a CPU engine that skips work, if the family has one."""
         return None
 
+    def check_engine(self, engine: Engine) -> None:  # noqa: B027 (optional)
+        """Refuses a newly opened engine whose outputs are not what the family reads."""
+
     @abstractmethod
     def compare(self, expected: Sequence[Floats], actual: Sequence[Floats]) -> Differences:
         """Measures how far two sets of outputs differ, by measures of `parity.TOLERANCES`."""

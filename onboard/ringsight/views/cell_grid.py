@@ -68,6 +68,10 @@ class CellGrid:
         """Whether each box reaches where the picture ends: a field's edge, or the airframe."""
         return _hold_any(_integral(self.unseen | self._outer_edge), cells_xywh)
 
+    def have_unseen(self, cells_xywh: Ints) -> Bools:
+        """Whether some of each box lies where the camera sees nothing."""
+        return _hold_any(_integral(self.unseen), cells_xywh)
+
     def have_twins(self, cells_xywh: Ints) -> Bools:
         """Whether some of each box is also shown elsewhere."""
         return _hold_any(self._twin_integral, cells_xywh)

@@ -55,6 +55,11 @@ class MaskOutline:
         """The same rings as (N, 3) bearings; empty without a lens."""
         return self._rings(self._message.bearings, 3)
 
+    @property
+    def is_box(self) -> bool:
+        """Whether the model gave no mask, so that the rings outline its box."""
+        return self._message.is_box
+
     def to_image(self) -> Bools:
         """Rasterizes the mask to a boolean array of the camera image's (height, width)."""
         return rasterize(self.rings_px, self._image_size_px)
@@ -158,7 +163,9 @@ class Detection:
             "center_px": [round(value, 2) for value in self.center_px],
             "box_px": [round(value, 2) for value in self.box_px],
         }
-        mask = {"rings_px": _rounded(self.mask.rings_px, 2)}
+        mask: dict[str, Any] = {"rings_px": _rounded(self.mask.rings_px, 2)}
+        if self.mask.is_box:
+            mask["is_box"] = True
         if self.bearing is not None:
             fields["bearing"] = [round(value, 7) for value in self.bearing]
             fields["solid_angle_sr"] = float(f"{self.solid_angle_sr:.4g}")

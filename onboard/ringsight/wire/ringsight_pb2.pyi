@@ -74,14 +74,16 @@ class Header(_message.Message):
     def __init__(self, schema_version: _Optional[int] = ..., run_id: _Optional[str] = ..., sequence: _Optional[int] = ..., captured_ns: _Optional[int] = ..., published_ns: _Optional[int] = ..., clock_id: _Optional[str] = ..., status: _Optional[_Union[Status, str]] = ..., origin: _Optional[_Union[Origin, str]] = ..., time_source: _Optional[_Union[TimeSource, str]] = ...) -> None: ...
 
 class Mask(_message.Message):
-    __slots__ = ("ring_sizes", "points_px", "bearings")
+    __slots__ = ("ring_sizes", "points_px", "bearings", "is_box")
     RING_SIZES_FIELD_NUMBER: _ClassVar[int]
     POINTS_PX_FIELD_NUMBER: _ClassVar[int]
     BEARINGS_FIELD_NUMBER: _ClassVar[int]
+    IS_BOX_FIELD_NUMBER: _ClassVar[int]
     ring_sizes: _containers.RepeatedScalarFieldContainer[int]
     points_px: bytes
     bearings: bytes
-    def __init__(self, ring_sizes: _Optional[_Iterable[int]] = ..., points_px: _Optional[bytes] = ..., bearings: _Optional[bytes] = ...) -> None: ...
+    is_box: bool
+    def __init__(self, ring_sizes: _Optional[_Iterable[int]] = ..., points_px: _Optional[bytes] = ..., bearings: _Optional[bytes] = ..., is_box: bool = ...) -> None: ...
 
 class Ground(_message.Message):
     __slots__ = ("offset_ned_m", "range_m", "sigma_m", "latitude_deg", "longitude_deg")

@@ -1,30 +1,35 @@
 // Keeps the network's large outputs on the GPU: only candidates and boxed masks are copied back.
 
+enum Form { COLUMNS, LIST, YOLOV5 };  // as in head.py
+
 // One thread an anchor. Row 0 of `rows` holds two counts: candidates, and anchors with a score
-// that is not finite. Each later row is an anchor's number, and then a candidate as in head.py.
+// that is not finite. Each later row is an anchor's number, and then a row of `Head.select`.
 extern "C" __global__ void select_candidates(
-    const Prediction* predictions, int anchors, int end_to_end, int classes, int masks,
+    const Prediction* predictions, int anchors, int form, int classes, int extras,
     float min_score, float* rows) {
     const int anchor = blockIdx.x * blockDim.x + threadIdx.x;
     if (anchor >= anchors) return;
-    const Prediction* first = predictions + (end_to_end ? anchor * (6 + masks) : anchor);
-    const int step = end_to_end ? 1 : anchors;
-    float score = load(first + 4 * step), sum = score;
-    float best = end_to_end ? load(first + 5) : 0.0f;
-    for (int label = 1; label < classes && !end_to_end; ++label) {
-        const float value = load(first + (4 + label) * step);
+    const int first_score = form == YOLOV5 ? 5 : 4;
+    const int first_extra = form == LIST ? 6 : first_score + classes;
+    const Prediction* first = predictions + anchor * (form == COLUMNS ? 1 : first_extra + extras);
+    const int step = form == COLUMNS ? anchors : 1;
+    float score = load(first + first_score * step), sum = score;
+    float best = form == LIST ? load(first + 5) : 0.0f;
+    for (int label = 1; label < classes; ++label) {
+        const float value = load(first + (first_score + label) * step);
         sum += value;
         if (value > score) score = value, best = label;
     }
-    if (!isfinite(sum)) atomicAdd((int*)rows + 1, 1);
+    if (form == YOLOV5) score *= load(first + 4);
+    if (!isfinite(sum + score)) atomicAdd((int*)rows + 1, 1);
     if (!(score > min_score)) return;
-    float* row = rows + (1 + atomicAdd((int*)rows, 1)) * (7 + masks);
+    float* row = rows + (1 + atomicAdd((int*)rows, 1)) * (7 + extras);
     row[0] = anchor;
     for (int side = 0; side < 4; ++side) row[1 + side] = load(first + side * step);
     row[5] = score;
     row[6] = best;
-    const Prediction* coefficients = first + (end_to_end ? 6 : 4 + classes) * step;
-    for (int mask = 0; mask < masks; ++mask) row[7 + mask] = load(coefficients + mask * step);
+    for (int extra = 0; extra < extras; ++extra)
+        row[7 + extra] = load(first + (first_extra + extra) * step);
 }
 
 // One row of blocks an object. A job is its window (x, y, width, height, atlas x, atlas y) and

@@ -1,4 +1,4 @@
-"""Cuts a YOLO-seg graph into the part that every pixel needs and the branches that few do."""
+"""Cuts a YOLO graph into the part that every pixel needs and the branches that few do."""
 
 import math
 import re
@@ -42,8 +42,8 @@ class SplitGraph:
     # Gives the class logits of each level, and then the branches' sources, with their channels
     # last and a border of zeros.
     trunk: onnx.ModelProto
-    levels: list[Branch]  # each gives box distances and then mask coefficients
-    prototypes: Branch  # gives the four finer cells around a corner of the source's
+    levels: list[Branch]  # each gives box distances and then any mask coefficients
+    prototypes: Branch | None  # gives the four finer cells around a corner of the source's
 
 
 class _HeadLayers:
@@ -53,10 +53,16 @@ class _HeadLayers:
         self._graph = graph
         self._weights = {tensor.name: tensor for tensor in graph.initializer}
         nodes = {node.input[1]: node for node in graph.node if node.op_type.startswith("Conv")}
-        heads = [found[1] for name in nodes if (found := re.match(r"(.*\.)proto\.cv1\.", name))]
+        heads = [
+            found[1] for name in nodes if (found := re.match(r"(.*\.)cv3\.0\.2\.weight", name))
+        ]
         if len(heads) != 1:
             raise UnknownGraph
         self.nodes = {k.removeprefix(heads[0]).removesuffix(".weight"): v for k, v in nodes.items()}
+
+    @property
+    def has_masks(self) -> bool:
+        return "cv4.0.2" in self.nodes
 
     def arrays(self, name: str, side: int) -> list[Floats]:
         arrays = [numpy_helper.to_array(self._weights[one]) for one in self.nodes[name].input[1:]]
@@ -75,22 +81,23 @@ def split_graph(model: onnx.ModelProto, winograd_px: Size | None = None) -> Spli
     """Splits the graph. With `winograd_px` the trunk is faster, but only for FP32 at that size."""
     head = _HeadLayers(model.graph)
     levels = [level for level in range(8) if f"cv3.{level}.2" in head.nodes]
+    if not levels:
+        raise UnknownGraph
     try:
-        *sources, prototype_source = (
-            head.nodes[name].input[0]
-            for name in [*(f"cv2.{level}.0.conv" for level in levels), "proto.cv1.conv"]
-        )
-        features = list(dict.fromkeys([*sources, prototype_source]))
+        sources = [head.nodes[f"cv2.{level}.0.conv"].input[0] for level in levels]
         branches = [_boxes_and_coefficients(head, level) for level in levels]
-        prototypes = _prototypes(head)
+        if head.has_masks:
+            sources.append(head.nodes["proto.cv1.conv"].input[0])
+            branches.append(_prototypes(head))
     except (KeyError, ValueError):
         raise UnknownGraph from None
+    features = list(dict.fromkeys(sources))
     trunk = extract(model, [*(head.nodes[f"cv3.{n}.2"].output[0] for n in levels), *features])
     grids = _grids(trunk, winograd_px) if winograd_px else {}
     outputs, add = trunk.graph.output, Nodes(trunk.graph, "ringsight/features")
     for output in outputs[len(levels) :]:
         output.name = add("Pad", add("Transpose", output.name, perm=[0, 2, 3, 1]), [0, 1, 1, 0] * 2)
-    places = [len(levels) + features.index(source) for source in [*sources, prototype_source]]
+    places = [len(levels) + features.index(source) for source in sources]
     for level, logits, place in zip(levels, outputs, places, strict=False):
         with suppress(KeyError, UnknownGraph):  # as in YOLO11, or with INT8
             layers = [head.layer(f"cv3.{level}.{name}", side) for name, side in _BRANCH]
@@ -100,7 +107,8 @@ def split_graph(model: onnx.ModelProto, winograd_px: Size | None = None) -> Spli
             )
     trunk.graph.node.extend(add.made)
     rewrite_pointwise_layers(trunk.graph)
-    return SplitGraph(trunk, list(map(Branch, branches, places)), Branch(prototypes, places[-1]))
+    placed = list(map(Branch, branches, places))
+    return SplitGraph(trunk, placed[: len(levels)], placed[-1] if head.has_masks else None)
 
 
 def _grids(model: onnx.ModelProto, size_px: Size) -> dict[str, list[int]]:
@@ -110,7 +118,9 @@ def _grids(model: onnx.ModelProto, size_px: Size) -> dict[str, list[int]]:
 
 
 def _boxes_and_coefficients(head: _HeadLayers, level: int) -> list[Layer]:
-    """Joins the box branch and the mask coefficient branch of one level, side by side."""
+    """Joins the box branch and any mask coefficient branch of one level, side by side."""
+    if not head.has_masks:
+        return [head.layer(f"cv2.{level}.{place}", side) for place, side in _BRANCH]
     layers: list[Layer] = []
     for place, side in _BRANCH:
         box, mask = (head.layer(f"{branch}.{level}.{place}", side) for branch in ("cv2", "cv4"))

@@ -1,71 +1,117 @@
 """The layout of YOLO's output tensors, and how the CPU and CUDA read them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import Any
 
 import numpy as np
 
-from ringsight.arrays import Floats
-from ringsight.errors import ModelError
+from ringsight.arrays import Floats, Size
 from ringsight.networks.detector import BOX, EXTRAS, SCORE
 from ringsight.networks.instances import Windows
-from ringsight.networks.network import InvalidOutput
+from ringsight.networks.network import InvalidOutput, unknown_outputs
 from ringsight.runtime.cuda_support import Mirrored, kernel_source, launch
 from ringsight.runtime.engine import Array, Engine, load_cupy
 from ringsight.runtime.model import ModelFile
 from ringsight.runtime.runners import Outputs
 
 _USUAL_ROWS = 1024  # what a CUDA graph copies back; a crowd costs a second copy, and loses nothing
+_STRIDES = (4, 8, 16, 32, 64)
+
+
+class Form(IntEnum):
+    """How the predictions are laid out. `decode.cu` knows these numbers."""
+
+    COLUMNS = 0  # YOLOv8 and later: a column for each anchor, with its box and its class scores
+    LIST = 1  # end to end, or with NMS inside: a row for each object, with box, score and class
+    YOLOV5 = 2  # a row for each anchor, with its box, its objectness and its class scores
 
 
 @dataclass(frozen=True)
 class Head:
-    end_to_end: bool  # the network leaves no duplicates, and gives one row for each object
-    class_count: int  # 0 if end to end
-    predictions: Array  # (4 + classes + masks, anchors), or (objects, 6 + masks) if end to end
-    prototypes: Array  # (masks, height, width)
+    """A model's outputs, and what they mean. Each prediction ends in `extra_count` more values."""
+
+    form: Form
+    class_count: int  # 0 for a list
+    extra_count: int  # mask coefficients, or an oriented box's angle
+    predictions: Array  # without the batch
+    prototypes: Array | None  # (masks, height, width)
 
     @classmethod
-    def of(cls, file: ModelFile, outputs: Sequence[Array]) -> "Head":
-        """Tells the layout from the outputs' shapes, as TensorRT may change their order."""
-        if sorted(output.ndim for output in outputs) != [3, 4] or any(len(o) != 1 for o in outputs):
-            shapes = [tuple(output.shape) for output in outputs]
-            raise ModelError(f"{file.name} gives {shapes}, not masks; use a -seg model")
-        predictions, prototypes = (o[0] for o in sorted(outputs, key=lambda output: output.ndim))
-        is_stated = file.metadata.get("end2end") or file.metadata["args"].get("nms")
-        rows_are_objects = predictions.shape[1] == EXTRAS.start + len(prototypes)
-        if rows_are_objects and (is_stated or not file.labels):
-            return cls(True, 0, predictions, prototypes)
-        class_count = len(predictions) - 4 - len(prototypes)
-        if class_count < 1 or len(file.labels) not in (0, class_count):
-            raise ModelError(
-                f"{file.name} names {len(file.labels)} classes but gives {predictions.shape}; "
-                "export it again"
-            )
-        return cls(False, class_count, predictions, prototypes)
+    def of(cls, file: ModelFile, size_px: Size, outputs: Sequence[Array]) -> "Head":
+        """Finds the one form that fits both the outputs' shapes and what the file says."""
+        heads, ranks = [], sorted(output.ndim for output in outputs)
+        if ranks in ([3], [3, 4]) and all(len(output) == 1 for output in outputs):
+            # By rank, as TensorRT may change their order.
+            predictions, *rest = (one[0] for one in sorted(outputs, key=lambda one: one.ndim))
+            heads = list(cls._fitting(file, size_px, predictions, rest[0] if rest else None))
+        if len(heads) != 1:
+            raise unknown_outputs(file, outputs, is_ambiguous=len(heads) > 1)
+        return heads[0]
+
+    @classmethod
+    def _fitting(
+        cls, file: ModelFile, size_px: Size, predictions: Array, prototypes: Array | None
+    ) -> Iterator["Head"]:
+        task, named = file.metadata.get("task"), len(file.labels)
+        if task is not None and (task == "segment") != (prototypes is not None):
+            return
+        extras = int(task == "obb") if prototypes is None else len(prototypes)
+        rows, columns = predictions.shape
+        is_list = file.metadata.get("end2end") or file.metadata["args"].get("nms")
+        # Unless the file says so, a list of plain boxes might be RT-DETR's, in other units.
+        if columns == 6 + extras and (is_list or (not named and prototypes is not None)):
+            yield cls(Form.LIST, 0, extras, predictions, prototypes)
+            if is_list:
+                return
+        candidates = [(Form.COLUMNS, rows - 4 - extras, columns)]
+        if task is None:  # YOLOv5 writes none
+            candidates.append((Form.YOLOV5, columns - 5 - extras, rows))
+        for form, class_count, anchors in candidates:
+            is_plausible = (task and named) or _is_anchor_count(anchors, size_px)
+            if class_count >= 1 and named in (0, class_count) and is_plausible:
+                yield cls(form, class_count, extras, predictions, prototypes)
+
+    @property
+    def by_anchor(self) -> Array:
+        """The predictions, with a row for each anchor or object."""
+        return self.predictions.T if self.form is Form.COLUMNS else self.predictions
 
     @property
     def anchor_count(self) -> int:
-        return int(self.predictions.shape[0 if self.end_to_end else 1])
+        return int(self.predictions.shape[1 if self.form is Form.COLUMNS else 0])
+
+    @property
+    def class_columns(self) -> slice:
+        first = 5 if self.form is Form.YOLOV5 else 4
+        return slice(first, first + self.class_count)
 
     def select(self, min_score: float) -> Floats:
         """Returns a row for each anchor whose best class scores over `min_score`.
 
         The boxes are as the network has them. `decode.cu` does the same on a GPU.
         """
-        predictions, classes = self.predictions, slice(4, 4 + self.class_count)
-        scores = predictions[:, SCORE] if self.end_to_end else predictions[classes].max(axis=0)
+        rows, classes = self.by_anchor, self.class_columns
+        scores = rows[:, SCORE] if self.form is Form.LIST else rows[:, classes].max(axis=1)
+        if self.form is Form.YOLOV5:
+            scores = scores * rows[:, 4]
         if not np.isfinite(scores).all():
             raise InvalidOutput
         chosen = np.flatnonzero(scores > min_score)
-        if self.end_to_end:
-            return np.asarray(predictions[chosen], np.float32)
-        columns = predictions[:, chosen].T
-        best = columns[:, classes].argmax(axis=1)
-        parts = [columns[:, BOX], scores[chosen], best, columns[:, classes.stop :]]
-        return np.column_stack(parts).astype(np.float32)
+        rows = rows[chosen]
+        if self.form is not Form.LIST:
+            best = rows[:, classes].argmax(axis=1)
+            rows = np.column_stack([rows[:, BOX], scores[chosen], best, rows[:, classes.stop :]])
+        return np.asarray(rows, np.float32)
+
+
+def _is_anchor_count(count: int, size_px: Size) -> bool:
+    """Whether a feature pyramid on this input, with one or three anchors a cell, has so many."""
+    cells = [math.ceil(size_px[0] / step) * math.ceil(size_px[1] / step) for step in _STRIDES]
+    totals = {sum(cells[finest:end]) for finest in range(3) for end in range(finest + 1, 6)}
+    return count in totals or count / 3 in totals
 
 
 class YoloOutputs(Outputs):
@@ -81,6 +127,7 @@ class YoloOutputs(Outputs):
 
     def mask_logits(self, coefficients: Floats, windows: Windows) -> Floats:
         """Multiplies each candidate's coefficients with the prototypes under its box."""
+        assert self.head.prototypes is not None
         atlas = np.zeros(windows.atlas_shape, np.float32)
         prototypes = self.head.prototypes.transpose(1, 0, 2)
         for weights, window in zip(coefficients, windows.rows.tolist(), strict=True):
@@ -103,21 +150,23 @@ class CudaYoloOutputs(YoloOutputs):
     def __init__(self, engine: Engine, head: Head, min_score: float) -> None:
         super().__init__(engine, head, min_score)
         self._stream = engine.stream
-        source = decoder_source(head.predictions.dtype, head.prototypes.dtype)
+        prototypes = head.predictions if head.prototypes is None else head.prototypes
+        source = decoder_source(head.predictions.dtype, prototypes.dtype)
         self._select = load_cupy().RawKernel(source, "select_candidates")
-        self._masks = load_cupy().RawKernel(source, "mask_logits")
-        masks, height, width = head.prototypes.shape
-        self._rows = Mirrored((1 + head.anchor_count, 1 + EXTRAS.start + masks), np.float32)
-        self._jobs = Mirrored((head.anchor_count, 6 + masks), np.float32)
-        self._atlas = Mirrored((8 * height * width,), np.float32)
+        row_length = 1 + EXTRAS.start + head.extra_count
+        self._rows = Mirrored((1 + head.anchor_count, row_length), np.float32)
+        if head.prototypes is not None:
+            self._masks = load_cupy().RawKernel(source, "mask_logits")
+            self._jobs = Mirrored((head.anchor_count, 6 + head.extra_count), np.float32)
+            self._atlas = Mirrored((8 * math.prod(prototypes.shape[1:]),), np.float32)
 
     def compute(self) -> None:
         head = self.head
         self.engine.run()
         self._rows.clear(self._stream, 1)
         arguments = (
-            *(head.predictions, head.anchor_count, int(head.end_to_end), head.class_count),
-            *(len(head.prototypes), self._min_score, self._rows.device),
+            *(head.predictions, head.anchor_count, int(head.form), head.class_count),
+            *(head.extra_count, self._min_score, self._rows.device),
         )
         launch(self._select, head.anchor_count, arguments, self._stream)
         self._rows.download(self._stream, _USUAL_ROWS)
@@ -134,6 +183,7 @@ class CudaYoloOutputs(YoloOutputs):
         return in_order
 
     def mask_logits(self, coefficients: Floats, windows: Windows) -> Floats:
+        assert self.head.prototypes is not None
         count, cells = len(coefficients), math.prod(windows.atlas_shape)
         if cells > len(self._atlas.host):
             self._atlas = Mirrored((2 * cells,), np.float32)

@@ -1,17 +1,15 @@
-"""The YOLO family: YOLOv8, 11 and 26 with masks."""
+"""The YOLO family, from YOLOv5 on: with boxes, oriented boxes or masks."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-import cv2
 import numpy as np
 import onnx
 
 from ringsight.arrays import Floats, Ints
 from ringsight.networks.detector import (
     BOX,
-    CLASS,
     EXTRAS,
     SCORE,
     Detector,
@@ -19,20 +17,30 @@ from ringsight.networks.detector import (
     corners_from_centers,
 )
 from ringsight.networks.instances import Windows
+from ringsight.networks.network import unknown_outputs
 from ringsight.networks.yolo.graph_split import UnknownGraph, split_graph
-from ringsight.networks.yolo.head import CudaYoloOutputs, Head, YoloOutputs
+from ringsight.networks.yolo.head import CudaYoloOutputs, Form, Head, YoloOutputs
+from ringsight.networks.yolo.nms import non_max_suppression, oriented_non_max_suppression
 from ringsight.networks.yolo.sparse_engine import SparseEngine, SparseYoloOutputs
-from ringsight.runtime.engine import Engine
+from ringsight.runtime.engine import Array, Engine
 from ringsight.runtime.half_precision import is_half
 from ringsight.runtime.model import Differences, ModelFile, OpenEngine
-from ringsight.runtime.parity import relative_error
+from ringsight.runtime.parity import outputs_for, relative_error, synthetic_picture
+
+_MAX_BACKGROUND_SCORE = 0.1
 
 
 @dataclass(frozen=True, kw_only=True)
 class Yolo(Detector):
     @classmethod
     def accepts(cls, file: ModelFile) -> bool:
-        return file.metadata.get("task") in (None, "segment")
+        """Takes files without a task too, such as YOLOv5's and bare engines, if they fit."""
+        return file.metadata.get("task") in (None, "detect", "obb", "segment")
+
+    @property
+    def is_oriented(self) -> bool:
+        """Whether its boxes are turned. A candidate's extras are then width, height and angle."""
+        return self.file.metadata.get("task") == "obb"
 
     @property
     def is_capturable(self) -> bool:
@@ -41,7 +49,8 @@ class Yolo(Detector):
     def cpu_shortcut(
         self, graph: onnx.ModelProto, open_engine: OpenEngine, *, in_fp32: bool
     ) -> Callable[[], Engine] | None:
-        if self.file.metadata.get("end2end") or not self.is_capturable or is_half(graph):
+        is_list = self.file.metadata.get("end2end") or not self.is_capturable
+        if is_list or self.is_oriented or is_half(graph):
             return None
         try:
             split = split_graph(graph, self.size_px if in_fp32 else None)
@@ -49,17 +58,29 @@ class Yolo(Detector):
             return None
         return partial(SparseEngine, split, open_engine)
 
+    def check_engine(self, engine: Engine) -> None:
+        """Without a task, key points or angles could pass for class scores, so these are tried."""
+        yolo = self.running_on(engine)
+        if "task" in self.file.metadata or yolo.max_candidates:
+            return
+        (outputs,) = outputs_for(engine, [synthetic_picture(yolo.size_px)])
+        head = yolo._head(outputs)
+        scores = head.by_anchor[:, 4 : head.class_columns.stop]
+        are_shares = scores.min() >= 0 and scores.max() <= 1
+        if not are_shares or np.median(head.select(-1)[:, SCORE]) > _MAX_BACKGROUND_SCORE:
+            raise unknown_outputs(self.file, outputs)
+
     def running_on(self, engine: Engine) -> "Yolo":
-        head = Head.of(self.file, engine.outputs)
-        return replace(
-            super().running_on(engine),
-            labels=self.labels or tuple(map(str, range(head.class_count))),
-            cell_px=engine.input.shape[3] // head.prototypes.shape[2],
-            max_candidates=head.anchor_count if head.end_to_end else None,
-        )
+        yolo = super().running_on(engine)
+        head = yolo._head(engine.outputs)
+        if head.prototypes is not None:
+            yolo = replace(yolo, cell_px=yolo.size_px[0] // head.prototypes.shape[2])
+        if head.form is Form.LIST:
+            return replace(yolo, max_candidates=head.anchor_count)
+        return replace(yolo, labels=self.labels or tuple(map(str, range(head.class_count))))
 
     def outputs_of(self, engine: Engine) -> YoloOutputs:
-        head, min_score = Head.of(self.file, engine.outputs), self.settings.min_score
+        head, min_score = self._head(engine.outputs), self.settings.min_score
         if engine.device == "cuda":
             return CudaYoloOutputs(engine, head, min_score)
         if isinstance(engine, SparseEngine):
@@ -67,37 +88,58 @@ class Yolo(Detector):
         return YoloOutputs(engine, head, min_score)
 
     def candidates(self, outputs: YoloOutputs) -> Floats:
-        return _as_candidates(outputs.select(), outputs.head)
+        return self._as_candidates(outputs.select(), outputs.head)
 
     def suppress_duplicates(self, rows: Floats) -> Ints:
         if self.max_candidates:
             return super().suppress_duplicates(rows)
-        return non_max_suppression(rows, self.settings.iou_threshold)
+        suppress = oriented_non_max_suppression if self.is_oriented else non_max_suppression
+        return suppress(rows, self.settings.iou_threshold)
 
-    def mask_logits(self, outputs: YoloOutputs, rows: Floats, windows: Windows) -> Floats:
+    def mask_logits(self, outputs: YoloOutputs, rows: Floats, windows: Windows) -> Floats | None:
+        if outputs.head.prototypes is None:
+            return None
         return outputs.mask_logits(np.ascontiguousarray(rows[:, EXTRAS]), windows)
 
+    def corners(self, rows: Floats) -> Floats:
+        if not self.is_oriented:
+            return super().corners(rows)
+        return _oriented_corners((rows[:, :2] + rows[:, 2:4]) / 2, rows[:, EXTRAS])
+
     def compare(self, expected: Sequence[Floats], actual: Sequence[Floats]) -> Differences:
-        source, result = (Head.of(self.file, outputs) for outputs in (expected, actual))
-        lists = (_as_candidates(head.select(-1), head) for head in (source, result))
-        differences, best, partners = compare_candidates(*lists, is_ranked=source.end_to_end)
-        coefficients = relative_error(best[:, EXTRAS], partners[:, EXTRAS], axis=1)
-        differences["coefficients"] = float(np.percentile(coefficients, 90))
-        differences["prototypes"] = float(relative_error(source.prototypes, result.prototypes))
+        source, result = self._head(expected), self._head(actual)
+        lists = (self._as_candidates(head.select(-1), head) for head in (source, result))
+        is_ranked = source.form is Form.LIST
+        differences, best, partners = compare_candidates(*lists, is_ranked=is_ranked)
+        if self.is_oriented:
+            shifts = np.abs(self.corners(best) - self.corners(partners)).max(axis=(1, 2))
+            sizes = np.abs(best[:, EXTRAS][:, :2]).max(axis=1) + 1
+            differences["boxes"] = float(np.percentile(shifts / sizes, 90))
+        if source.prototypes is not None and result.prototypes is not None:
+            coefficients = relative_error(best[:, EXTRAS], partners[:, EXTRAS], axis=1)
+            differences["coefficients"] = float(np.percentile(coefficients, 90))
+            differences["prototypes"] = float(relative_error(source.prototypes, result.prototypes))
         return differences
 
+    def _head(self, outputs: Sequence[Array]) -> Head:
+        return Head.of(self.file, self.size_px, outputs)
 
-def _as_candidates(rows: Floats, head: Head) -> Floats:
-    """Converts the boxes in place. YOLO puts 0 at the first pixel's edge, and we at its centre."""
-    if not head.end_to_end:
-        rows[:, BOX] = corners_from_centers(rows[:, BOX])
-    rows[:, BOX] -= 0.5
-    return rows
+    def _as_candidates(self, rows: Floats, head: Head) -> Floats:
+        """Converts the boxes of `Head.select`. An oriented one gets the upright box around it."""
+        if self.is_oriented:
+            rows = np.hstack([rows[:, : EXTRAS.start], rows[:, 2:4], rows[:, EXTRAS]])
+            corners = _oriented_corners(rows[:, :2], rows[:, EXTRAS])
+            rows[:, :2], rows[:, 2:4] = corners.min(axis=1), corners.max(axis=1)
+        elif head.form is not Form.LIST:
+            rows[:, BOX] = corners_from_centers(rows[:, BOX])
+        rows[:, BOX] -= 0.5  # YOLO puts 0 at the first pixel's edge, and we at its centre
+        return rows
 
 
-def non_max_suppression(rows: Floats, iou_threshold: float) -> Ints:
-    """Returns the candidates that no better one of their class overlaps, the best first."""
-    xywh = np.hstack([rows[:, :2], rows[:, 2:4] - rows[:, :2]]).astype(np.float64)
-    scores, class_ids = rows[:, SCORE], rows[:, CLASS].astype(np.int32)
-    kept = cv2.dnn.NMSBoxesBatched(xywh, scores, class_ids, 0.0, iou_threshold)  # type: ignore[arg-type]
-    return np.asarray(kept, np.intp)
+def _oriented_corners(centers: Floats, shapes: Floats) -> Floats:
+    """Returns (N, 4, 2) corners, from centres and rows of width, height and clockwise angle."""
+    width, height, angle = shapes.T
+    along = np.column_stack([np.cos(angle), np.sin(angle)]) * width[:, None] / 2
+    across = np.column_stack([-np.sin(angle), np.cos(angle)]) * height[:, None] / 2
+    offsets = np.stack([-along - across, along - across, along + across, across - along], axis=1)
+    return np.asarray(centers[:, None] + offsets)

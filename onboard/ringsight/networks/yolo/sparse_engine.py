@@ -1,4 +1,4 @@
-"""YOLO-seg on the CPU, without the two fifths of its arithmetic that no one reads.
+"""YOLO on the CPU, without the arithmetic that no one reads: two fifths of a model with masks.
 
 Boxes and mask coefficients matter only at anchors that pass the score threshold, and prototypes
 only under the boxes that are kept. These branches are three layers deep, so each layer is computed
@@ -63,15 +63,17 @@ class SparseEngine:
         self._levels = [
             _BranchSession(level, trunk.outputs[level.source]) for level in graph.levels
         ]
-        self._prototypes = _BranchSession(graph.prototypes, trunk.outputs[graph.prototypes.source])
         self._logits = [o[0].reshape(o.shape[1], -1) for o in trunk.outputs[: len(self._levels)]]
-        self._masks = masks = len(graph.prototypes.layers[-1].bias)
-        height, width = (side - 1 for side in self._prototypes.shape)
-        self._by_corner = np.zeros((height, 2, width, 2, masks), np.float32)
-        prototypes = self._by_corner.reshape(1, 2 * height, 2 * width, masks)[:, 1:-1, 1:-1]
+        self._masks = masks = len(graph.prototypes.layers[-1].bias) if graph.prototypes else 0
         anchors = sum(logits.shape[1] for logits in self._logits)
-        predictions = np.zeros((1, 4 + len(self._logits[0]) + masks, anchors), np.float32)
-        self.outputs = [predictions, prototypes.transpose(0, 3, 1, 2)]
+        self.outputs = [np.zeros((1, 4 + len(self._logits[0]) + masks, anchors), np.float32)]
+        if graph.prototypes:
+            source = trunk.outputs[graph.prototypes.source]
+            self._prototypes = _BranchSession(graph.prototypes, source)
+            height, width = (side - 1 for side in self._prototypes.shape)
+            self._by_corner = np.zeros((height, 2, width, 2, masks), np.float32)
+            prototypes = self._by_corner.reshape(1, 2 * height, 2 * width, masks)[:, 1:-1, 1:-1]
+            self.outputs.append(prototypes.transpose(0, 3, 1, 2))
 
     def run(self) -> None:
         self.trunk.run()
@@ -83,7 +85,8 @@ class SparseEngine:
         )
         scores = _sigmoid(np.hstack(self._logits))
         self.outputs[0][0] = np.vstack([rows[:, :4].T, scores, rows[:, EXTRAS].T])
-        self.compute_prototypes(np.array([[0, 0, *self.outputs[1].shape[:1:-1]]]))
+        if self._masks:
+            self.compute_prototypes(np.array([[0, 0, *self.outputs[1].shape[:1:-1]]]))
 
     def select(self, min_score: float) -> Floats:
         """Returns the rows of `Head.select`, once the trunk has run."""
@@ -100,7 +103,7 @@ class SparseEngine:
         width = level.shape[1] - 2
         rows, columns = np.divmod(chosen, width)
         results = level.run((rows + 1) * (width + 2) + columns + 1)
-        distances = results[:, : -self._masks]
+        distances, coefficients = np.hsplit(results, [results.shape[1] - self._masks])
         if distances.shape[1] > 4:  # each side's distance is a distribution over whole cells
             bins = distances.reshape(len(chosen), 4, -1).T.copy()
             weights = np.exp(bins - bins.max(axis=0))
@@ -115,7 +118,7 @@ class SparseEngine:
         found[:, :4] *= self.input.shape[3] / width
         own = logits[:, chosen]
         found[:, SCORE], found[:, CLASS] = _sigmoid(own.max(axis=0)), own.argmax(axis=0)
-        found[:, EXTRAS] = results[:, -self._masks :]
+        found[:, EXTRAS] = coefficients
         return found
 
     def compute_prototypes(self, cells_xywh: Ints) -> None:

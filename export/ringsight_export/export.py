@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 
 import onnx
 
+from ringsight import bundled
 from ringsight.arrays import Image, Size
 from ringsight.capture.footage import open_footage
 from ringsight.capture.frame import Frame
@@ -21,7 +22,7 @@ from ringsight.runtime.cpu_sampler import unfold_once
 from ringsight.runtime.engine import Engine
 from ringsight.runtime.graph_edits import is_quantized
 from ringsight.runtime.half_precision import is_half, to_half
-from ringsight.runtime.model import check_input_size, join_engine, read_model_file
+from ringsight.runtime.model import check_input_size, is_hub_model, join_engine, read_model_file
 from ringsight.runtime.parity import Precision, check_parity, reference_engine
 from ringsight.runtime.tensorrt_engine import target_name
 from ringsight.views.camera import Camera
@@ -74,8 +75,11 @@ def export(job: ExportJob) -> list[str]:
 def _check(job: ExportJob) -> None:
     if job.output.suffix.lower() not in (".onnx", ".engine"):
         raise OutputError(f"cannot write a model as {job.output}; end it in .onnx or .engine")
-    if job.source.suffix.lower() not in (".pt", ".onnx"):
-        raise ModelError(f"cannot export from {job.source}; give a .pt checkpoint or an .onnx file")
+    if job.source.suffix.lower() not in (".pt", ".onnx") and not is_hub_model(job.source):
+        raise ModelError(
+            f"cannot export from {job.source}; give a .pt checkpoint, an .onnx file, or the name "
+            "or folder of a model from Hugging Face"
+        )
     check_outputs(filter(None, (job.onnx_output, job.engine_output)), [job.source])
     if job.panorama and not job.engine_output:
         raise ConfigError(
@@ -101,7 +105,9 @@ class _Chain:
                 self.network.file.check_size(job.size_px)
             return
         checkpoint = open_checkpoint(job.source, scratch)
-        self._frames = self._frames or _frames_of(sample_images())
+        if not self._frames:  # a model from the hub must not need Ultralytics
+            samples = bundled.CLIP if is_hub_model(job.source) else sample_images()
+            self._frames = list(islice(open_footage(samples), 2))
         self.network = self._saved(checkpoint.to_onnx(job.size_px), "fp32")
         for form in self._forms(self.network):
             self._compare("checkpoint -> ONNX", checkpoint.open_engine(form), form, "fp32")

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import islice, permutations
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -18,7 +18,7 @@ from ringsight.capture.frame import Frame, PixelFormat
 from ringsight.config import CameraConfig, NetworkConfig, build_setup
 from ringsight.errors import BackendError
 from ringsight.networks.detections import Detections
-from ringsight.networks.detector import DetectorSettings
+from ringsight.networks.detector import Detector
 from ringsight.networks.families import load_network
 from ringsight.networks.network import DenseMap, Network
 from ringsight.outputs.messages import to_message
@@ -42,7 +42,7 @@ _COPIED_BYTES = 128 << 20
 _BATCH = 10
 _MAX_LEVELS_APART = 8  # OpenCV 4 rounds positions to 1/32 pixel, which shows at sharp edges
 _MEAN_LEVELS_APART = 1.0
-_CONFIDENT_SCORE = DetectorSettings().score_threshold + 0.1  # such an object must be found by both
+_CONFIDENT_BY = 0.1  # an object this far above the threshold must be found by both
 _MIN_AGREEMENT = 0.95
 
 
@@ -101,8 +101,10 @@ def _agreement(expected: Result, actual: Result) -> tuple[int, int]:
     if isinstance(expected.found, DenseMap) and isinstance(actual.found, DenseMap):
         same = (expected.found.cells == actual.found.cells)[expected.found.cells != NOT_SEEN]
     else:
-        ours, theirs = expected.detections, actual.detections
-        same = np.concatenate([_found_again(ours, theirs), _found_again(theirs, ours)])
+        assert isinstance(expected.network, Detector)
+        min_score = expected.network.settings.score_threshold + _CONFIDENT_BY
+        pairs = permutations([expected.detections, actual.detections])
+        same = np.concatenate([_found_again(one, other, min_score) for one, other in pairs])
     return int(same.sum()), len(same)
 
 
@@ -148,13 +150,13 @@ def _copying_gb_per_s(engine: Engine) -> float:
     return 2 * _COPIED_BYTES / _gpu_ms(copy, engine) / 1e6
 
 
-def _found_again(wanted: Detections, offered: Detections) -> Bools:
+def _found_again(wanted: Detections, offered: Detections, min_score: float) -> Bools:
     """Tells for each confident detection whether one of its class has nearly its box."""
     boxes = wanted.boxes_xyxy[:, None]
     reach = 0.1 * (boxes[..., 2:] - boxes[..., :2]).max(axis=2) + 2
     near = np.abs(boxes - offered.boxes_xyxy).max(axis=2) <= reach
     same = near & (wanted.class_ids[:, None] == offered.class_ids)
-    return np.asarray(same.any(axis=1))[wanted.scores > _CONFIDENT_SCORE]
+    return np.asarray(same.any(axis=1))[wanted.scores > min_score]
 
 
 def _gpu_ms(enqueue: Callable[[], None], engine: Engine) -> float:

@@ -30,7 +30,7 @@ from ringsight_training.detector.evaluation import (
 )
 from ringsight_training.segmenter.metrics import confusion, iou_by_class
 
-_CONFIDENT, _REPORTED = 0.4, DetectorSettings().score_threshold
+_CONFIDENT_BY = 0.15  # above the score threshold
 _SMALL_PX = 32
 _MIN_OBJECTS = 20
 _MIN_PIXELS = 5000  # a rarer class's IoU is mostly chance
@@ -38,13 +38,15 @@ _MIN_PIXELS = 5000  # a rarer class's IoU is mostly chance
 
 class DetectorCheck:
     def __init__(self, full: Network, int8: Network, pictures: Sequence[Image]) -> None:
-        self._size_px = full.size_px
+        assert isinstance(full, Detector)
+        self._size_px, self._threshold = full.size_px, full.settings.score_threshold
+        self._outline = "box"  # until a mask is seen
         mirrors = [picture[:, ::-1].copy() for picture in pictures]
         seen, self._labels = self._found(full, "fp32", [*pictures, *mirrors])
         self._full, self._int8 = seen[: len(pictures)], self._found(int8, "fp16", pictures)[0]
         self._truth = [
-            [self._mirrored(one) for one in _over(things, _REPORTED)]
-            for things in seen[len(pictures) :]
+            [self._mirrored(one) for one in _scoring_over(annotations, self._threshold)]
+            for annotations in seen[len(pictures) :]
         ]
 
     def _found(
@@ -55,13 +57,19 @@ class DetectorCheck:
         engine = open_engine(network, "cpu", precision, lambda: pictures[:1])
         pipeline = Pipeline(network.with_settings(settings), engine, CameraSetup())
         labels = list(pipeline.network.labels)
-        results = (pipeline.process(Frame((picture,))) for picture in pictures)
-        return [to_annotations(one.detections, labels, self._size_px) for one in results], labels
+        found = [pipeline.process(Frame((picture,))).detections for picture in pictures]
+        if not all(one.is_box.all() for one in found):
+            self._outline = "mask"
+        return [to_annotations(one, labels, self._size_px) for one in found], labels
 
-    def _mirrored(self, thing: Annotation) -> Annotation:
-        (left, top, right, bottom), patch, width = thing.box, thing.shape, self._size_px[0]
+    def _mirrored(self, annotation: Annotation) -> Annotation:
+        (left, top, right, bottom), patch, width = (
+            annotation.box,
+            annotation.shape,
+            self._size_px[0],
+        )
         turned = Patch(width - patch.x - patch.mask.shape[1], patch.y, patch.mask[:, ::-1])
-        return replace(thing, box=(width - right, top, width - left, bottom), patch=turned)
+        return replace(annotation, box=(width - right, top, width - left, bottom), patch=turned)
 
     def scores(self) -> tuple[str, float, float]:
         """Returns the measure, before and after. A class of few objects counts less."""
@@ -72,34 +80,39 @@ class DetectorCheck:
             )
         means = []
         for found in (self._full, self._int8):
-            notes = CocoResults(self._labels, None)
-            for truth, things in zip(self._truth, found, strict=True):
-                notes.add(self._size_px, truth, things)
-            rows = detection_scores(notes, _REPORTED)["by_class"].values()
+            results = CocoResults(self._labels, None)
+            for truth, annotations in zip(self._truth, found, strict=True):
+                results.add(self._size_px, truth, annotations)
+            rows = detection_scores(results, self._threshold)["by_class"].values()
             weights = [min(row["objects"], _MIN_OBJECTS) for row in rows]
-            means.append(float(np.average([row["mask_map50"] for row in rows], weights=weights)))
-        return "mask mAP50", means[0], means[1]
+            scores = [row[f"{self._outline}_map50"] for row in rows]
+            means.append(float(np.average(scores, weights=weights)))
+        return f"{self._outline} mAP50", means[0], means[1]
 
     def agreement(self) -> str:
         """Tells how many of the FP32 model's confident objects INT8 finds again."""
         ious, is_small = [], []
         for full, int8 in zip(self._full, self._int8, strict=True):
-            for one in _over(full, _CONFIDENT):
-                others = (other for other in _over(int8, _REPORTED) if other.label == one.label)
+            for one in _scoring_over(full, self._threshold + _CONFIDENT_BY):
+                others = (
+                    other
+                    for other in _scoring_over(int8, self._threshold)
+                    if other.label == one.label
+                )
                 ious.append(max((_iou(one.shape, other.shape) for other in others), default=0))
                 is_small.append(max(one.shape.mask.shape) < _SMALL_PX)
         again = np.array(ious) >= 0.5
         if not again.any():
-            return f"INT8 finds none of the {len(ious)} sure objects again"
+            return f"INT8 finds none of the {len(ious)} confident objects again"
         return (
-            f"INT8 finds {again.sum()} of the {len(ious)} sure objects again, with a mask IoU of "
+            f"INT8 finds {again.sum()} of the {len(ious)} confident objects again, with an IoU of "
             f"{np.mean(ious, where=again):.2f}, and {again[is_small].sum()} of the {sum(is_small)} "
             f"under {_SMALL_PX} px"
         )
 
 
-def _over(things: list[Annotation], score: float) -> list[Annotation]:
-    return [thing for thing in things if (thing.score or 0) > score]
+def _scoring_over(annotations: list[Annotation], score: float) -> list[Annotation]:
+    return [one for one in annotations if (one.score or 0) > score]
 
 
 def _iou(a: Patch, b: Patch) -> float:
@@ -143,5 +156,5 @@ class SegmenterCheck:
     def agreement(self) -> str:
         seen = self._counts[2].sum(axis=1) >= _MIN_PIXELS
         each = zip(self._labels, iou_by_class(self._counts[2]), seen, strict=True)
-        told = (f"{name} {f'{iou:.2f}' if is_seen else 'unseen'}" for name, iou, is_seen in each)
-        return f"The IoU of INT8's labels with FP32's: {', '.join(told)}"
+        parts = (f"{name} {f'{iou:.2f}' if is_seen else 'unseen'}" for name, iou, is_seen in each)
+        return f"The IoU of INT8's labels with FP32's: {', '.join(parts)}"

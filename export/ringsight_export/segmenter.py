@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import onnx
-import torch
 from onnx import numpy_helper
 
 from ringsight.arrays import Size
@@ -13,16 +12,6 @@ from ringsight.runtime.engine import Device, Engine
 from ringsight.views.planner import round_up_to_stride
 from ringsight_export.torch_engine import trace_to_onnx
 from ringsight_training.segmenter.checkpoint import CheckpointEngine, load_checkpoint
-from ringsight_training.segmenter.network import AerialPass
-
-
-class _Panoramic(torch.nn.Module):
-    def __init__(self, network: AerialPass) -> None:
-        super().__init__()
-        self.network = network
-
-    def forward(self, images: torch.Tensor) -> torch.Tensor:
-        return self.network.coarse_logits(images, wraps=True)
 
 
 class AerialPassCheckpoint:
@@ -35,7 +24,11 @@ class AerialPassCheckpoint:
         # What widens the smallest input also widens every larger one.
         traced_px = size_px or round_up_to_stride((1, 1))
         model = trace_to_onnx(
-            _Panoramic(checkpoint.network), traced_px, ["coarse"], is_free=not size_px
+            checkpoint.network,
+            lambda images: [checkpoint.network.coarse_logits(images, wraps=True)],
+            traced_px,
+            "coarse",
+            is_free=not size_px,
         )
         _name_the_seam(model.graph)
         append_labels(model)

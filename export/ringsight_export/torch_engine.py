@@ -12,20 +12,31 @@ from ringsight.arrays import Size
 from ringsight.runtime.engine import Device, allocate, new_stream
 from ringsight_export.checkpoint import OPSET
 
+Forward = Callable[[torch.Tensor], Sequence[torch.Tensor]]  # calls a module on a batch of images
+
+
+class _Traced(torch.nn.Module):
+    def __init__(self, module: torch.nn.Module, forward: Forward) -> None:
+        super().__init__()
+        self.network, self._forward = module, forward
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        return self._forward(images)[0]
+
 
 def trace_to_onnx(
-    module: torch.nn.Module, size_px: Size, output_names: Sequence[str], *, is_free: bool
+    module: torch.nn.Module, forward: Forward, size_px: Size, output_name: str, *, is_free: bool
 ) -> onnx.ModelProto:
-    """Traces a module that takes one image. The graph of a free one takes other sizes too."""
+    """Traces the first output of `forward`. The graph of a free one takes other sizes too."""
     file = io.BytesIO()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         torch.onnx.export(
-            module.eval(),
+            _Traced(module, forward).eval(),
             (torch.zeros(1, 3, size_px[1], size_px[0]),),
             file,  # type: ignore[arg-type]
             input_names=["images"],
-            output_names=output_names,
+            output_names=[output_name],
             opset_version=OPSET,
             dynamic_axes={"images": {2: "height", 3: "width"}} if is_free else None,
             dynamo=False,
@@ -46,12 +57,12 @@ class TorchEngine:
     def __init__(
         self,
         module: torch.nn.Module,
-        forward: Callable[[torch.Tensor], Sequence[torch.Tensor]],
+        forward: Forward,
         size_px: Size,
         device: Device,
         half: bool,
     ) -> None:
-        """`forward` calls the module, which is moved to the device, and returns its outputs."""
+        """Moves the module to the device."""
         self.name = f"torch {torch.__version__} on {device}"
         self.device = device
         self.capturable = device == "cuda"

@@ -36,6 +36,7 @@ from ringsight.networks.families import load_network
 from ringsight.networks.network import Network
 from ringsight.networks.semantic import LogitsFormat
 from ringsight.runtime.backends import Backend
+from ringsight.runtime.model import is_hub_model
 from ringsight.runtime.parity import Precision
 from ringsight.views.camera_setup import CameraSetup
 from ringsight.views.planner import ViewChoice, ViewName
@@ -60,6 +61,12 @@ def _parse_size(text: object) -> object:
 def _beside_config(path: Path, info: ValidationInfo) -> Path:
     folder: Path = info.context or Path()
     return folder / path.expanduser()
+
+
+def _model_beside_config(model: Path, info: ValidationInfo) -> Path:
+    path = _beside_config(model, info)
+    is_hub_name = not path.exists() and not model.exists() and is_hub_model(model)
+    return model if is_hub_name else path
 
 
 def _source_beside_config(source: str, info: ValidationInfo) -> str:
@@ -139,7 +146,7 @@ class CameraConfig(_Section):
 
 
 class NetworkConfig(_Section):
-    model: FilePath | None = None
+    model: Annotated[Path, AfterValidator(_model_beside_config)] | None = None
     input_size: TextSize | None = None
     backend: Backend = "auto"
     precision: Precision = "fp16"
@@ -172,7 +179,7 @@ class SegmenterConfig(NetworkConfig):
 
 class DetectorConfig(NetworkConfig):
     classes: list[str] = []
-    score_threshold: float = Field(default=_DEFAULTS.score_threshold, gt=0, lt=1)
+    score_threshold: float | None = Field(default=None, gt=0, lt=1)  # by default the family's
     iou_threshold: float = Field(default=_DEFAULTS.iou_threshold, gt=0, le=1)
     max_detections: int = Field(default=_DEFAULTS.max_detections, ge=1, le=10_000)
     track: bool = True
@@ -181,7 +188,8 @@ class DetectorConfig(NetworkConfig):
         assert self.model is not None
         detector = load_network(self.model, "detector")
         assert isinstance(detector, Detector)
-        limits = self.score_threshold, self.iou_threshold, self.max_detections
+        score_threshold = self.score_threshold or detector.settings.score_threshold
+        limits = score_threshold, self.iou_threshold, self.max_detections
         track_threshold = _TRACK_THRESHOLD if self.track else 1
         return detector.with_settings(DetectorSettings(self.classes, *limits, track_threshold))
 

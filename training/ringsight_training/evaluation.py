@@ -10,7 +10,7 @@ from ringsight.arrays import Size
 from ringsight.config import SegmenterConfig, build_setup, overridden
 from ringsight.errors import ConfigError, OutputError
 from ringsight.files import check_outputs
-from ringsight.networks.families import load_network, role_of
+from ringsight.networks.families import role_of
 from ringsight.runtime.backends import Backend
 from ringsight.runtime.parity import Precision
 from ringsight_training.dataset.class_lists import read_class_file
@@ -57,7 +57,8 @@ def evaluate(job: EvaluationJob) -> dict[str, Any]:
 def _evaluate_detector(job: EvaluationJob) -> dict[str, Any]:
     given = {"backend": job.backend, "precision": job.precision}
     config = job.inputs.detector(model=job.model, score_threshold=job.score_threshold, **given)
-    data = read_dataset([job.data], job.reading, model_names=load_network(job.model).labels)
+    detector = config.load_network()
+    data = read_dataset([job.data], job.reading, model_names=detector.labels)
     if not (labelled := [item for item in data.items if item.annotations]):
         raise DataError(f"{job.data} has no labels; make them with ringsight dataset label")
     if unlabelled := len(data.items) - len(labelled):
@@ -70,8 +71,8 @@ def _evaluate_detector(job: EvaluationJob) -> dict[str, Any]:
         "split": split,
         "images": len(items),
         "labelled_by": data.labelled_by or None,
-        "score_threshold": config.score_threshold,
-        **detection_scores(results, config.score_threshold),
+        "score_threshold": detector.settings.score_threshold,
+        **detection_scores(results, detector.settings.score_threshold),
     }
 
 

@@ -8,7 +8,12 @@ from ringsight.cli.options import add_camera_options, add_input_size
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", type=Path, metavar="MODEL", help=".onnx, or a .pt, which then runs in torch")
+    add(
+        "model",
+        type=Path,
+        metavar="MODEL",
+        help="an .onnx, or a checkpoint, which then runs in torch",
+    )
     add("input", type=Path, metavar="INPUT", help="a video, image or folder with objects in it")
     add_input_size(parser)
     add("--backend", choices=["auto", "tensorrt", "cuda"])

@@ -70,7 +70,7 @@ def _add_label_options(parser: argparse.ArgumentParser) -> None:
     add("--teacher", metavar="NAME", help=teacher)
     quality = "by the teacher's own score (0.7)"
     add("--least-quality", dest="min_quality", type=between(0.0, 1.0), metavar="Q", help=quality)
-    add("--detector", metavar="NAME", help="the same, or a YOLO-seg file (facebook/detr-resnet-50)")
+    add("--detector", metavar="NAME", help="the same, or a model file (facebook/detr-resnet-50)")
     add("--score-threshold", type=between(0.001, 0.999), metavar="S", help="(0.8; 0.4 for YOLO)")
     add("--segmenter", type=Path, metavar="MODEL", help="names the shapes that SAM finds by itself")
     add("--vote", type=names, metavar="A,B", help="(tree,building)")

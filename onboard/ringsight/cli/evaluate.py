@@ -26,14 +26,16 @@ _COLUMNS = {
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", type=Path, metavar="MODEL", help="of either kind: .pt, .onnx or .engine")
+    add("model", type=Path, metavar="MODEL", help="any detector or segmenter")
     add("--json", action="store_true", help="print one JSON object")
     add_runtime_options(parser)
     add = add_data_options(parser).add_argument
     add("--split", choices=["test", "val", "train", "all"], help="(the first that there is)")
     add_merging_options(group := parser.add_argument_group("a detector"))
     add = group.add_argument
-    add("--score-threshold", type=float, metavar="S", help="for precision and recall (0.25)")
+    add(
+        "--score-threshold", type=float, metavar="S", help="for precision and recall (as in flight)"
+    )
     add = parser.add_argument_group("a segmenter").add_argument
     add("--worst", type=Path, metavar="F", help="the picture of the worst cases (MODEL.worst.jpg)")
     tolerance = "also each class's F1 within this distance"

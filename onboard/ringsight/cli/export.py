@@ -20,7 +20,12 @@ _CAMERA = ("config", "lens", "mount", "mirrored", "field_deg", "mask", "views")
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("checkpoint", type=Path, metavar="CHECKPOINT", help="a .pt, an official name, or an .onnx")
+    add(
+        "checkpoint",
+        type=Path,
+        metavar="CHECKPOINT",
+        help="a .pt or .onnx, Ultralytics' name for one, or a name or folder from Hugging Face",
+    )
     add("-o", "--output", type=Path, required=True, metavar="MODEL", help=".onnx or .engine")
     add("--precision", choices=["fp32", "fp16", "int8"], help="(fp32 for ONNX, fp16 for an engine)")
     add("--engine", action="store_true", help="also build MODEL.engine, on this GPU")

@@ -13,12 +13,18 @@ if TYPE_CHECKING:
 def add_network_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("networks")
     add = group.add_argument
-    add("--detector", dest="model", type=Path, metavar="MODEL", help="YOLO-seg .onnx, .engine, .pt")
-    add("--segmenter", type=Path, metavar="MODEL", help="from ringsight train or export")
+    add(
+        "--detector",
+        dest="model",
+        type=Path,
+        metavar="MODEL",
+        help="a .pt, .onnx or .engine, or a name or folder from Hugging Face",
+    )
+    add("--segmenter", type=Path, metavar="MODEL", help="a .pt, .onnx or .engine")
     add_input_size(group)
     add("--segmenter-size", metavar="WxH", help="its input, if there is a detector too")
     add("--classes", type=names, metavar="A,B", help="report only these")
-    add("--score-threshold", type=float, metavar="S", help="from 0 to 1 (0.25)")
+    add("--score-threshold", type=float, metavar="S", help="from 0 to 1 (for YOLO 0.25)")
     add_runtime_options(group)
 
 

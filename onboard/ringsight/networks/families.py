@@ -55,7 +55,10 @@ def role_of(path: Path) -> Role | None:
     """Returns what a model says it is for, or None if it does not say."""
     if path.is_file() and is_segmenter_checkpoint(path):  # which spares exporting it
         return "segmenter"
-    return _stated_role(open_model_file(path))
+    file = open_model_file(path)
+    if file.labels and "task" not in file.metadata:  # YOLOv5 names only its classes
+        return "detector"
+    return _stated_role(file)
 
 
 def _stated_role(file: ModelFile) -> Role | None:

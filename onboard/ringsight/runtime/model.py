@@ -1,8 +1,10 @@
 """Model files, and what the runtime needs to know of a model, whatever its family."""
 
 import ast
+import hashlib
 import json
 import logging
+import re
 import subprocess
 import sys
 from abc import ABC, abstractmethod
@@ -24,6 +26,7 @@ from ringsight.views.planner import MAX_INPUT_SIDE_PX, STRIDE
 
 FORMAT_KEY, FORMAT_VERSION = "ringsight_format", 1
 SEGMENTER_TASK = "ringsight_segmenter"  # in its exports' metadata, and the first key of a .pt
+_SUFFIXES = (".onnx", ".engine", ".pt")
 _MAX_HEADER_BYTES = 1 << 20
 _CHECKPOINT_HEAD_BYTES = 1024  # torch.save puts the pickle first, uncompressed
 _LITERAL_KEYS = (FORMAT_KEY, "names", "imgsz", "stride", "end2end", "args", "wraps")
@@ -119,11 +122,19 @@ def check_input_size(size_px: Size, stride: int = STRIDE) -> None:
         )
 
 
+def is_hub_model(path: Path) -> bool:
+    """Whether this is a model of transformers': its folder, or its name on huggingface.co."""
+    if path.suffix.lower() in _SUFFIXES:
+        return False
+    is_name = not path.exists() and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", str(path))
+    return bool(is_name) or (path / "config.json").is_file()
+
+
 def open_model_file(path: Path) -> ModelFile:
-    """Reads an .onnx or .engine file, or the cached export of a .pt checkpoint."""
-    if path.suffix.lower() != ".pt":
+    """Reads an .onnx or .engine file, or the cached export of a checkpoint."""
+    if path.suffix.lower() != ".pt" and not is_hub_model(path):
         return read_model_file(path)
-    if not path.exists():
+    if path.suffix.lower() == ".pt" and not path.exists():
         raise ModelError(
             f"model {path} does not exist; check the path, or fetch an official model with "
             f"ringsight export {path.name} -o {path.stem}.onnx"
@@ -223,17 +234,26 @@ def is_segmenter_checkpoint(path: Path) -> bool:
 
 def cached_export(checkpoint: Path) -> Path:
     """Exports a checkpoint to ONNX once, in another process, so torch stays out of this one."""
-    require_file(checkpoint, "model", ModelError)
-    output = cache_folder() / f"{sha256_of(checkpoint)[:24]}-v{FORMAT_VERSION}.onnx"
+    output = cache_folder() / f"{_checkpoint_hash(checkpoint)[:24]}-v{FORMAT_VERSION}.onnx"
     if output.exists():
         return output
     _log.info(
         "exporting %s to ONNX, this once", checkpoint, extra={"before_wait": sys.stderr.isatty()}
     )
-    arguments = ["export", "-o", str(output), str(checkpoint.absolute())]
-    command = [sys.executable, "-m", "ringsight", *arguments]
+    source = checkpoint.absolute() if checkpoint.exists() else checkpoint
+    command = [sys.executable, "-m", "ringsight", "export", "-o", str(output), str(source)]
     done = subprocess.run(command, capture_output=True, text=True, check=False, cwd=output.parent)
     if done.returncode:
         lines = done.stderr.strip().splitlines() or [f"the export ended with {done.returncode}"]
         raise ModelError(lines[-1].removeprefix("ringsight: error: "))
     return output
+
+
+def _checkpoint_hash(checkpoint: Path) -> str:
+    """Hashes a file, a folder's settings and weights, or else the name of a model on the hub."""
+    if not is_hub_model(checkpoint):
+        require_file(checkpoint, "model", ModelError)
+        return sha256_of(checkpoint)
+    files = sorted([*checkpoint.glob("*.json"), *checkpoint.glob("*.safetensors")])
+    identity = [(file.name, sha256_of(file)) for file in files] or str(checkpoint)
+    return hashlib.sha256(repr(identity).encode()).hexdigest()

@@ -1,6 +1,5 @@
 """The models that make labels: SAM or SAM 2, and the detectors whose boxes prompt it."""
 
-import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Protocol
@@ -12,37 +11,16 @@ import torch
 from ringsight.arrays import Floats, Image
 from ringsight.capture.frame import Frame
 from ringsight.config import DetectorConfig
-from ringsight.errors import ModelError, first_line
+from ringsight.errors import ModelError
 from ringsight.pipeline.pipeline import PipelineFactory
 from ringsight.views.camera_setup import CameraSetup
 from ringsight_training.hardware import Hardware
+from ringsight_training.hub import load_pretrained
 
 DEFAULT_TEACHER = "facebook/sam2.1-hiera-tiny"
 PROMPTS_AT_ONCE = 8
 DEFAULT_DETECTOR = "facebook/detr-resnet-50"
 _Boxes = Iterator[tuple[str, float, Floats]]  # label, score, and a (2, 2) box
-
-
-def _load_pretrained(name: str, role: str, model_class: str, hardware: Hardware) -> tuple[Any, Any]:
-    """Loads a transformers model and its image processor, without running the model's own code."""
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    import huggingface_hub
-    import transformers
-
-    for library in (huggingface_hub, transformers):
-        library.utils.logging.set_verbosity_error()
-    transformers.utils.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
-    try:
-        network = getattr(transformers, model_class).from_pretrained(
-            name, trust_remote_code=False, use_safetensors=True
-        )
-        processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
-    except (OSError, ValueError, RuntimeError) as error:
-        raise ModelError(
-            f"{name} cannot be loaded as the {role} ({first_line(error)}); check the name and go "
-            "online, or give the folder of a copy"
-        ) from None
-    return network.to(hardware.device).eval(), processor
 
 
 def _preprocess(processor: Any, image: Image) -> Any:
@@ -54,8 +32,8 @@ class Sam:
     """SAM or SAM 2. It predicts mask logits on a coarse grid, and its estimate of their IoU."""
 
     def __init__(self, name: str, hardware: Hardware) -> None:
-        self._network, self._processor = _load_pretrained(
-            name, "teacher", "AutoModelForMaskGeneration", hardware
+        self._network, self._processor = load_pretrained(
+            name, "teacher", "AutoModelForMaskGeneration", hardware.device
         )
         if not hasattr(self._network, "get_image_embeddings"):
             raise ModelError(f"{name} is no SAM; use {DEFAULT_TEACHER}")
@@ -117,8 +95,8 @@ def open_box_detector(name: str, min_score: float | None, hardware: Hardware) ->
 
 class _HubDetector:
     def __init__(self, name: str, min_score: float, hardware: Hardware) -> None:
-        self._network, self._processor = _load_pretrained(
-            name, "detector", "AutoModelForObjectDetection", hardware
+        self._network, self._processor = load_pretrained(
+            name, "detector", "AutoModelForObjectDetection", hardware.device
         )
         self._min_score, self._hardware = min_score, hardware
         self._names = self._network.config.id2label

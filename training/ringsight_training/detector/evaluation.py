@@ -100,7 +100,7 @@ def predict_dataset(config: DetectorConfig, setup: CameraSetup, data: Dataset) -
         )
     if unknown := sorted({name for one in stats for name in one.objects} - set(labels)):
         _log.warning("the model does not know %s; see --keep and --merge", ", ".join(unknown))
-    results = CocoResults(data.names, setup.lens)
+    results, is_box = CocoResults(data.names, setup.lens), list[bool]()
     for item in with_progress(data.items, "scoring"):
         assert item.annotations
         frame = Frame((read_image(item.image),))
@@ -109,6 +109,9 @@ def predict_dataset(config: DetectorConfig, setup: CameraSetup, data: Dataset) -
             raise ModelError(f"{config.model} gives NaN for {item.image}; use fp32")
         predictions = to_annotations(result.detections, labels, frame.size_px)
         results.add(frame.size_px, item.annotations(frame.size_px), predictions)
+        is_box += result.detections.is_box.tolist()
+    if is_box and all(is_box):  # a model with masks gives a box only in place of an empty mask
+        results.has_masks = False
     return results
 
 

@@ -21,13 +21,14 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_detector(parser: argparse.ArgumentParser) -> None:
-    """A YOLO instance segmenter, as in AirEyeSeg, from a YOLO data set with polygons."""
+    """A YOLO detector: with masks from a set of polygons, as in AirEyeSeg, or from boxes alone."""
     parser.set_defaults(train=_train_detector)
     parser.add_argument("data", type=Path, metavar="DATA", help="a data.yaml, or its folder")
     start = parser.add_argument_group("network")
     add = start.add_mutually_exclusive_group().add_argument
-    add("--from", dest="start", type=Path, metavar="CHECKPOINT", help="(yolov8s-seg.pt)")
-    add("--from-scratch", action="store_true", help="YOLOv8-seg with random weights")
+    default = "(yolov8s-seg.pt; yolov8s.pt for boxes)"
+    add("--from", dest="start", type=Path, metavar="CHECKPOINT", help=default)
+    add("--from-scratch", action="store_true", help="YOLOv8 with random weights")
     add = start.add_argument
     add("--width", type=float, metavar="W", help="from scratch: n has 0.25, s has 0.5 (0.5)")
     add("--max-channels", type=int, metavar="N", help="from scratch: a cap before the width (1024)")

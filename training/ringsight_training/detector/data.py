@@ -9,7 +9,7 @@ import yaml
 
 from ringsight.capture.footage import IMAGE_SUFFIXES
 from ringsight_training.dataset.annotations import Item
-from ringsight_training.dataset.reader import ReadOptions, check_items, read_dataset
+from ringsight_training.dataset.reader import ItemStats, ReadOptions, check_items, read_dataset
 from ringsight_training.dataset.splits import training_split
 from ringsight_training.dataset.yolo import numbered_lines, yolo_label_path
 from ringsight_training.errors import DataError
@@ -20,7 +20,7 @@ _MIN_SIDE_PX = 10
 
 
 class DetectorDataset:
-    """A YOLO data set, split into training and validation images."""
+    """A YOLO data set of either boxes or polygons, split into training and validation images."""
 
     def __init__(self, source: Path, stills: bool = False) -> None:
         data = read_dataset([source], ReadOptions(stills=stills), "yolo")
@@ -33,8 +33,16 @@ class DetectorDataset:
             train, val = training_split(data.items)
         if data.labelled_by:
             _log.info("the labels, and so the scores, rest on %s", data.labelled_by)
-        _check("train", train)
-        _check("val", val)
+        stats = _check("train", train) | _check("val", val)
+        boxes = [item for item in stats if stats[item].boxes]
+        polygons = [item for item in stats if stats[item].boxes < stats[item].objects.total()]
+        if boxes and polygons:
+            raise DataError(
+                f"{_first_line(boxes[0], is_box=True)} is a box, but "
+                f"{_first_line(polygons[0], is_box=False)} is a polygon; use one kind, or make "
+                "polygons of all with ringsight dataset label"
+            )
+        self.has_polygons = bool(polygons)
         self.train, self.val = ([item.image.absolute() for item in own] for own in (train, val))
         # Checkpoints record this name, so a resumed run can tell if we chose other images before.
         self.yaml_name = "data.yaml"
@@ -52,7 +60,7 @@ class DetectorDataset:
         return path
 
 
-def _check(split: str, items: list[Item]) -> None:
+def _check(split: str, items: list[Item]) -> dict[Item, ItemStats]:
     """Refuses what Ultralytics would skip or misread."""
     all_stats = check_items(items, split)
     if not any(stats.objects for stats in all_stats):
@@ -63,8 +71,10 @@ def _check(split: str, items: list[Item]) -> None:
             raise DataError(f"{item.image} is tiny, or of a kind that YOLO cannot read; remove it")
         if item.label_file and not (expected := yolo_label_path(item.image)).exists():
             raise DataError(f"YOLO does not look for {item.label_file}; move it to {expected}")
-        if item.label_file and stats.boxes:
-            place = next(at for at, line in numbered_lines(expected) if len(line.split()) == 5)
-            raise DataError(
-                f"{place} is a box; this model needs the polygons of ringsight dataset label"
-            )
+    return dict(zip(items, all_stats, strict=True))
+
+
+def _first_line(item: Item, *, is_box: bool) -> str:
+    """Names the first line of the item's label file that is a box, or that is not."""
+    lines = numbered_lines(yolo_label_path(item.image))
+    return next(place for place, line in lines if (len(line.split()) == 5) == is_box)

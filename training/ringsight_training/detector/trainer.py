@@ -11,7 +11,9 @@ import torch
 import ultralytics.data.utils
 import ultralytics.engine.trainer
 import ultralytics.utils.callbacks
+from ultralytics.models.yolo.detect import DetectionTrainer, DetectionValidator
 from ultralytics.models.yolo.segment import SegmentationTrainer, SegmentationValidator
+from ultralytics.nn.tasks import DetectionModel
 
 from ringsight_training.dataset.annotations import match_classes
 from ringsight_training.detector.data import DetectorDataset
@@ -30,8 +32,8 @@ def disable_network_access() -> None:
     ultralytics.utils.callbacks.add_integration_callbacks = lambda _: None  # analytics, trackers
 
 
-class OfflineTrainer(SegmentationTrainer):  # type: ignore[misc]
-    """Ultralytics' trainer. With several GPUs, its launcher builds one in each process."""
+class BoxTrainer(DetectionTrainer):  # type: ignore[misc]
+    """Ultralytics' box trainer. With several GPUs, its launcher builds one in each process."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         disable_network_access()
@@ -57,17 +59,28 @@ class OfflineTrainer(SegmentationTrainer):  # type: ignore[misc]
         """Does nothing: the run validates the checkpoint that it keeps."""
 
 
-class FrozenNormTrainer(OfflineTrainer):
-    """A trainer that keeps the checkpoint's batch norm statistics.
+class MaskTrainer(BoxTrainer, SegmentationTrainer):  # type: ignore[misc]
+    """The same changes to Ultralytics' trainer for instance segmentation."""
+
+
+def freeze_batch_norm(trainer: Any) -> None:
+    """A callback that keeps the checkpoint's batch norm statistics.
 
     A small set would replace them within an epoch, and upset every layer that was learnt on them.
     """
+    for layer in trainer.model.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            layer.eval()
 
-    def _model_train(self) -> None:
-        super()._model_train()
-        for layer in self.model.modules():
-            if isinstance(layer, torch.nn.BatchNorm2d):
-                layer.eval()
+
+def without_mask_branch(network: Any) -> Any:
+    """Returns a box model with the trunk, box and class branches of a segmentation model."""
+    layers = deepcopy(network.yaml)
+    layers["head"][-1][2:] = ["Detect", ["nc"]]
+    box_model = DetectionModel(layers, nc=len(network.names), verbose=False)
+    box_model.names = network.names
+    box_model.load(network, verbose=False)
+    return box_model.eval()
 
 
 def _to_fp32(outputs: Any) -> Any:
@@ -81,13 +94,15 @@ def _to_fp32(outputs: Any) -> Any:
 def validate(
     network: Any, data: DetectorDataset, settings: dict[str, Any], scratch: Path
 ) -> dict[str, float]:
-    """Returns the AP50 in per cent of each class in val, whichever classes the network has."""
+    """Returns each val class's mask or box AP50 in per cent, whichever classes the network has."""
     shared = {key: settings[key] for key in _SHARED_SETTINGS if key in settings}
     first_device = str(settings["device"]).split(",")[0]
-    validator = SegmentationValidator(save_dir=scratch, args=shared | {"device": first_device})
+    has_masks = settings["task"] == "segment"
+    kind = SegmentationValidator if has_masks else DetectionValidator
+    validator = kind(save_dir=scratch, args=shared | {"device": first_device})
     validator(model=_with_classes(network, data))
-    masks = validator.metrics.seg
-    found = zip(masks.ap_class_index, masks.ap50, strict=True)
+    metrics = validator.metrics.seg if has_masks else validator.metrics.box
+    found = zip(metrics.ap_class_index, metrics.ap50, strict=True)
     return {data.names[class_id]: 100 * float(ap50) for class_id, ap50 in found}
 
 

@@ -15,6 +15,7 @@ from typing import Any
 import torch
 import yaml
 from pydantic import BaseModel, ConfigDict, Field
+from ultralytics.nn.modules import Detect
 from ultralytics.nn.tasks import load_checkpoint, yaml_model_load
 from ultralytics.utils import RANK
 from ultralytics.utils.torch_utils import strip_optimizer
@@ -24,17 +25,20 @@ from ringsight.files import atomic_write, check_outputs, require_file
 from ringsight.views.planner import STRIDE
 from ringsight_training.detector.data import DetectorDataset
 from ringsight_training.detector.trainer import (
-    FrozenNormTrainer,
-    OfflineTrainer,
+    BoxTrainer,
+    MaskTrainer,
+    freeze_batch_norm,
     unknown_classes,
     validate,
+    without_mask_branch,
 )
 from ringsight_training.errors import TrainingError
 from ringsight_training.progress import Reporter
 from ringsight_training.runs import RunFiles
 
 _log = logging.getLogger("ringsight.training")
-_PAPER_CHECKPOINT = "yolov8s-seg.pt"
+_PAPER_CHECKPOINT, _BOX_CHECKPOINT = "yolov8s-seg.pt", "yolov8s.pt"
+_METRICS = {"segment": "mask mAP50", "detect": "box mAP50"}  # by Ultralytics' task
 _SMALL_SET = 2000  # training images
 _MIN_WARM_UP_STEPS, _RATE_WITHOUT_WARM_UP = 15, 1e-4
 _DEPTH = 0.33  # as in YOLOv8n and YOLOv8s
@@ -108,9 +112,11 @@ class _SaveEpoch:
         for source, target in ((trainer.last, self.files.last), (trainer.csv, self.files.table)):
             with atomic_write(target) as draft:
                 shutil.copyfile(source, draft)
-        loss, map50 = float(sum(trainer.tloss.values())), 100 * trainer.metrics["metrics/mAP50(M)"]
+        loss, task = float(sum(trainer.tloss.values())), trainer.args.task
+        key = "metrics/mAP50(M)" if task == "segment" else "metrics/mAP50(B)"
+        map50 = 100 * trainer.metrics[key]
         epoch = f"{trainer.epoch + 1}/{trainer.epochs}"
-        self.report(f"epoch {epoch}: loss {loss:.3f}, val mask mAP50 {map50:.1f}")
+        self.report(f"epoch {epoch}: loss {loss:.3f}, val {_METRICS[task]} {map50:.1f}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,7 +124,7 @@ class DetectorTrainingJob:
     data: Path
     output: Path
     recipe: DetectorRecipe = field(default_factory=DetectorRecipe)
-    start: Path | None = None  # a checkpoint or an official name; by default the paper's
+    start: Path | None = None  # a checkpoint or an official name; by default YOLOv8s
     from_scratch: bool = False
     resume: bool = False
     stills: bool = False
@@ -138,23 +144,27 @@ def train_detector(
     if job.recipe.model_fields_set & {"width", "max_channels"} and not job.from_scratch:
         raise ConfigError("a checkpoint has its own width; add --from-scratch, or leave it out")
     data, files = DetectorDataset(job.data, job.stills), RunFiles.beside(job.output)
-    source = None if job.from_scratch else find_weights(job.start or Path(_PAPER_CHECKPOINT))
+    default = Path(_PAPER_CHECKPOINT if data.has_polygons else _BOX_CHECKPOINT)
+    source = None if job.from_scratch else find_weights(job.start or default)
     check_outputs(astuple(files), [source] if source else [])
     with TemporaryDirectory(prefix="ringsight-") as folder:
         scratch, before = Path(folder), dict[str, float]()
-        start = load_weights(source, scratch) if source else None
+        start = None
+        if source:
+            start = _starting_network(load_weights(source, scratch), source, data, scratch)
         trainer, settings = _make_trainer(job, data, files, start, scratch)
+        metric = _METRICS[settings["task"]]
         reporter.on_start()
         if start:
-            before = validate(start.model, data, settings, scratch)
-            line = f"{source} starts with {_format_scores(before)}"
-            if unknown := unknown_classes(start.model, data):
+            before = validate(start, data, settings, scratch)
+            line = f"{source} starts with {metric} {_format_scores(before)}"
+            if unknown := unknown_classes(start, data):
                 line += f"; it does not know {', '.join(unknown)}"
             reporter.write_line(line)
         trainer.add_callback("on_model_save", _SaveEpoch(files, reporter.write_line))
         trainer.train()
         after = validate(load_weights(files.best, scratch).model, data, settings, scratch)
-    reporter.write_line(f"{files.best} has {_format_scores(after)}")
+    reporter.write_line(f"{files.best} has {metric} {_format_scores(after)}")
     # By class, because a mean would hide a loss behind a class that is new.
     if worse := [name for name in before if round(after[name] - before[name], 1) < 0]:
         reporter.write_line(
@@ -163,21 +173,36 @@ def train_detector(
         )
 
 
+def _starting_network(checkpoint: Any, source: Path, data: DetectorDataset, scratch: Path) -> Any:
+    """Returns the checkpoint's network, without its mask branch if the data set has only boxes."""
+    if checkpoint.task not in _METRICS or not isinstance(checkpoint.model.model[-1], Detect):
+        raise TrainingError(f"{source} is no YOLO box or segmentation model; give another --from")
+    if checkpoint.task == "segment" and not data.has_polygons:
+        _log.info("the data set has only boxes, so the mask branch of %s is dropped", source)
+        torch.save({"model": without_mask_branch(checkpoint.model)}, scratch / "boxes.pt")
+        return load_checkpoint(scratch / "boxes.pt")[0]
+    if checkpoint.task == "detect" and data.has_polygons:
+        _log.info("%s has no mask branch, so it learns the boxes around the polygons", source)
+    return checkpoint.model
+
+
 def _format_scores(by_class: dict[str, float]) -> str:
     each = ", ".join(f"{name} {score:.1f}" for name, score in by_class.items())
-    return f"mask mAP50 {fmean(by_class.values()):.1f} ({each})"
+    return f"{fmean(by_class.values()):.1f} ({each})"
 
 
 def _make_trainer(
     job: DetectorTrainingJob, data: DetectorDataset, files: RunFiles, start: Any, scratch: Path
-) -> tuple[OfflineTrainer, dict[str, Any]]:
+) -> tuple[BoxTrainer, dict[str, Any]]:
     """Builds Ultralytics' trainer, which works in `scratch`, and returns it with its settings."""
     recipe = job.recipe
     for key, _ in recipe.settings:
         if key in _RESERVED:
             raise TrainingError(f"--set cannot change {key}; leave it out")
+    has_masks = start.task == "segment" if start else data.has_polygons
     settings = {
-        "model": str(start.ckpt_path if start else _write_architecture(recipe, scratch)),
+        "task": "segment" if has_masks else "detect",
+        "model": str(start.pt_path if start else _write_architecture(recipe, has_masks, scratch)),
         "data": str(data.write_yaml(scratch)),
         "save_dir": str(scratch / "run"),
         "amp": not recipe.fp32,
@@ -192,12 +217,14 @@ def _make_trainer(
         if is_small:
             settings = recipe.small_set_defaults(len(data.train)) | settings
     try:
-        trainer = (FrozenNormTrainer if is_small else OfflineTrainer)(overrides=dict(settings))
+        trainer = (MaskTrainer if has_masks else BoxTrainer)(overrides=dict(settings))
     except (SyntaxError, TypeError, ValueError) as error:  # what it raises for a wrong setting
         cause = _without_colors(error)
         raise TrainingError(f"a setting is wrong ({cause}); check --set and --device") from None
     if trainer.ddp and not find_spec("cloudpickle"):
         raise TrainingError("several GPUs need one more package; pip install cloudpickle")
+    if is_small:
+        trainer.add_callback("on_train_batch_start", freeze_batch_norm)
     if job.resume and files.table.exists():
         shutil.copyfile(files.table, trainer.csv)
     return trainer, settings
@@ -224,17 +251,18 @@ def _resume_checkpoint(
         )
     if not 0 < (done := saved["epoch"] + 1) < settings["epochs"]:
         raise TrainingError(f"{path} has had {done} epochs already; give more --epochs")
-    may_differ = {*_RESERVED, "device", "epochs"}
+    may_differ = {*_RESERVED, "device", "epochs"} - {"task"}
     files.require_same_options(before, {k: v for k, v in settings.items() if k not in may_differ})
     before["epochs"] = settings["epochs"]  # Ultralytics takes them only from the file
     torch.save(saved, copy)
     return copy
 
 
-def _write_architecture(recipe: DetectorRecipe, scratch: Path) -> Path:
-    layers = yaml_model_load("yolov8-seg.yaml")
+def _write_architecture(recipe: DetectorRecipe, has_masks: bool, scratch: Path) -> Path:
+    suffix = "-seg" if has_masks else ""
+    layers = yaml_model_load(f"yolov8{suffix}.yaml")
     layers["scales"] = {"custom": [_DEPTH, recipe.width, recipe.max_channels]}
-    (path := scratch / "custom-seg.yaml").write_text(yaml.safe_dump(layers))
+    (path := scratch / f"custom{suffix}.yaml").write_text(yaml.safe_dump(layers))
     return path
 
 

@@ -52,7 +52,7 @@ def to_int8(
     pictures, full = _pictures(network, size_px or section.input_size, section, calibration)
     seen, unseen = (pictures, pictures[::4]) if score else (pictures[::2], pictures[1::2])
     int8 = save(quantized(onnx.load(network.file.path), seen))
-    fitted = replace(int8, size_px=full.size_px, wraps=full.wraps)
+    fitted = replace(full, file=int8.file)
     check = (DetectorCheck if network.role == "detector" else SegmenterCheck)(full, fitted, unseen)
     if score:
         measure, before = score(network.file.path, "fp32", full.size_px)

@@ -38,7 +38,7 @@ def trace_to_onnx(
             input_names=["images"],
             output_names=[output_name],
             opset_version=OPSET,
-            dynamic_axes={"images": {2: "height", 3: "width"}} if is_free else None,
+            dynamic_axes={"images": {0: "batch", 2: "height", 3: "width"}} if is_free else None,
             dynamo=False,
         )
     return onnx.load_from_string(file.getvalue())

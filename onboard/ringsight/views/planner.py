@@ -27,6 +27,7 @@ MAX_INPUT_SIDE_PX = 8192
 _NARROW_RAD = np.radians(55)  # a pinhole picture stretches things too much beyond this
 _MAX_STABILIZED_GROWTH = 2.2  # in area
 _AREA_IN_TRAINED_AREAS = (1.0, 2.0)  # the range that unfolded views get by default
+_PANEL_COUNTS = (1, 2, 4, 8)  # each divides an input's height into whole cells
 _MAX_SEGMENTER_SIDE_PX = 1024  # of the square whose area other views than a full turn get
 
 
@@ -71,8 +72,27 @@ class Planner:
         width, height = (sides.clip(2, MAX_INPUT_SIDE_PX // stride).astype(int) * stride).tolist()
         return width, height
 
-    def layout(self, size_px: Size) -> Layout:
-        """Packs the views into an input of this size."""
+    def panel_count(self, size_px: Size) -> int:
+        """Returns how many equal, stacked panels suit a network that sees each as its own image."""
+        if not isinstance(self._plan, Strips):
+            return 1
+        return self._plan.best_row_count(
+            size_px, [n for n in _PANEL_COUNTS if 64 * n <= size_px[1]]
+        )
+
+    def panels_size(self, trained_px: Size) -> Size:
+        """Returns an input of twice the trained area, whose panels have about the trained shape."""
+        width, height = self._plan.extent_rad if isinstance(self._plan, Strips) else trained_px
+        wanted = width / height * trained_px[1] / trained_px[0]
+        count = min(_PANEL_COUNTS, key=lambda n: abs(math.log(n / wanted)))
+        scale = math.sqrt(min(count, 2) * math.prod(trained_px) / (width * height))
+        panel_px = round_up_to_stride((round(width * scale / count), round(height * scale)))
+        return panel_px[0], count * panel_px[1]
+
+    def layout(self, size_px: Size, panel_count: int = 1) -> Layout:
+        """Packs the views into an input of this size. None lies across two panels."""
+        if isinstance(self._plan, Strips):
+            return Layout(self.camera, size_px, tuple(self._plan.views(size_px, panel_count)))
         return Layout(self.camera, size_px, tuple(self._plan.views(size_px)))
 
     def is_full_turn(self, domain: TrainingDomain) -> bool:

@@ -1,5 +1,7 @@
 """Panoramic views: overlapping strips for a detector, and one full turn for a segmenter."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from ringsight.arrays import Floats, Size
@@ -83,12 +85,17 @@ class Strips:
         down = strips[0].height / self._height
         return min(across, down * _MAX_STRETCH), min(down, across * _MAX_STRETCH)
 
-    def views(self, size_px: Size) -> list[View]:
-        counts = range(1, max(1, min(_MAX_ROWS, size_px[1] // 32)) + 1)
-        strips, tiles = max(
-            (self._rows(size_px, count) for count in counts),
-            key=lambda rects: float(np.prod(self._scales(rects[0]))),
-        )
+    def best_row_count(self, size_px: Size, counts: Iterable[int]) -> int:
+        """Returns the count that gives the most pixels per radian."""
+        return max(counts, key=lambda n: float(np.prod(self._scales(self._rows(size_px, n)[0]))))
+
+    def views(self, size_px: Size, panel_count: int = 1) -> list[View]:
+        """Packs rows into the input or, if it is cut into panels, one row into each."""
+        if panel_count > 1:
+            strips, tiles = self._rows((size_px[0], size_px[1] - GUTTER_PX), panel_count)
+        else:
+            counts = range(1, max(1, min(_MAX_ROWS, size_px[1] // 32)) + 1)
+            strips, tiles = self._rows(size_px, self.best_row_count(size_px, counts))
         across, down = self._scales(strips)
         seams = len(strips) - 1 + self._closed
         spare = sum(rect.width for rect in strips) / across - self._span

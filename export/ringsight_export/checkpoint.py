@@ -16,12 +16,21 @@ import onnx
 from ringsight.arrays import Size
 from ringsight.errors import ModelError, first_line
 from ringsight.files import cache_folder, require_file
+from ringsight.networks.detr import HEADS_BY_MODEL_TYPE, Detr, detr_metadata
 from ringsight.networks.families import unsupported_task
 from ringsight.networks.network import Network
 from ringsight.runtime.engine import Device, Engine
-from ringsight.runtime.model import FORMAT_KEY, FORMAT_VERSION, is_segmenter_checkpoint
+from ringsight.runtime.model import (
+    FORMAT_KEY,
+    FORMAT_VERSION,
+    is_hub_model,
+    is_segmenter_checkpoint,
+)
+from ringsight.views.planner import round_up_to_stride
+from ringsight_training.hub import load_pretrained
 
 OPSET = 17  # TensorRT 10.3 reads up to 20
+_TRACED_PX = (320, 256)  # for a graph of free size; tracing a larger input only takes longer
 _TASKS = ("detect", "obb", "segment", "semantic")
 _PUBLIC_METADATA = (
     "task",
@@ -110,6 +119,8 @@ class Checkpoint(Protocol):
 
 def open_checkpoint(source: Path, scratch: Path) -> Checkpoint:
     """Loads a checkpoint of any kind. `scratch` is a folder that lasts as long as it is used."""
+    if is_hub_model(source):
+        return TransformersCheckpoint(str(source))
     path = find_checkpoint(source)
     if not is_segmenter_checkpoint(path):
         return UltralyticsCheckpoint(load_checkpoint(path, scratch))
@@ -141,9 +152,76 @@ class UltralyticsCheckpoint:
         module = module.fuse(verbose=False)
 
         def forward(images: Any) -> Sequence[Any]:
-            if form.role == "segmenter":
+            if self._model.task == "semantic":
                 return label_outputs(module(images), images)
             outputs, _ = module(images)
             return outputs if isinstance(outputs, tuple) else [outputs]
 
         return TorchEngine(module, forward, form.size_px, device, half)
+
+
+class TransformersCheckpoint:
+    """A detector from Hugging Face. Its graph normalises the input, and gives boxes with logits."""
+
+    def __init__(self, name: str) -> None:
+        try:
+            self._module, self._processor = load_pretrained(
+                name, "detector", "AutoModelForObjectDetection"
+            )
+        except ImportError as error:
+            raise ModelError(
+                f"{name} is no file, and models from Hugging Face need more packages "
+                f"({first_line(error)}); check the path, or install the hub extra"
+            ) from None
+        model_type = self._module.config.model_type
+        if model_type not in HEADS_BY_MODEL_TYPE:
+            known = ", ".join(HEADS_BY_MODEL_TYPE)
+            raise ModelError(f"{name} is a {model_type!r} model; give one of {known}")
+
+    def to_onnx(self, size_px: Size | None) -> onnx.ModelProto:
+        from ringsight_export.torch_engine import trace_to_onnx
+
+        config, size = self._module.config, self._processor.size
+        trained_px = round_up_to_stride(
+            (
+                size.width or size.longest_edge or size.shortest_edge,
+                size.height or size.shortest_edge,
+            )
+        )
+        if getattr(config, "anchor_image_size", None):  # its anchors are made for one size
+            size_px = size_px or trained_px
+        traced_px = size_px or _TRACED_PX
+        graph = trace_to_onnx(
+            self._module, self._forward, traced_px, "queries", is_free=not size_px
+        )
+        labels = [config.id2label[index] for index in range(config.num_labels)]
+        metadata = detr_metadata(
+            HEADS_BY_MODEL_TYPE[config.model_type], labels, size_px or trained_px
+        )
+        onnx.helper.set_model_props(graph, {key: str(value) for key, value in metadata.items()})
+        return graph
+
+    def open_engine(self, form: Network, device: Device = "cpu", half: bool = False) -> Engine:
+        """It computes in FP32, as its transformer does in an FP16 engine too."""
+        from ringsight_export.torch_engine import TorchEngine
+
+        assert isinstance(form, Detr)
+
+        def forward(images: Any) -> Sequence[Any]:
+            panels = images[0].unflatten(1, (form.panel_count, -1)).transpose(0, 1)
+            return [self._forward(panels)[0].flatten(0, 1)[None]]
+
+        return TorchEngine(self._module, forward, form.size_px, device, half=False)
+
+    def _forward(self, images: Any) -> Sequence[Any]:
+        import torch
+
+        processor = self._processor
+        images = images * (255 * processor.rescale_factor if processor.do_rescale else 255)
+        if processor.do_normalize:
+            mean, std = images.new_tensor([processor.image_mean, processor.image_std])[
+                ..., None, None
+            ]
+            images = (images - mean) / std
+        found = self._module(pixel_values=images)
+        return [torch.cat([found.pred_boxes, found.logits], dim=2)]

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from ringsight.errors import ConfigError, ModelError
+from ringsight.networks.detr import Detr
 from ringsight.networks.network import Network, Role
 from ringsight.networks.semantic import (
     AerialPassNetwork,
@@ -14,7 +15,7 @@ from ringsight.networks.yolo.network import Yolo
 from ringsight.runtime.model import ModelFile, is_segmenter_checkpoint, open_model_file
 
 # The first that accepts a file reads it. YOLO is the last, as it also takes files that say nothing.
-FAMILIES: tuple[type[Network], ...] = (AerialPassNetwork, UltralyticsSegmenter, Yolo)
+FAMILIES: tuple[type[Network], ...] = (AerialPassNetwork, UltralyticsSegmenter, Detr, Yolo)
 
 
 def network_for(file: ModelFile, role: Role | None = None) -> Network:

@@ -3,9 +3,11 @@
 from dataclasses import replace
 
 import numpy as np
+import onnx
 import pytest
 from onnx import numpy_helper
 
+from benchmarks.models import random_checkpoint, random_transformer, write_yolov5
 from ringsight import bundled
 from ringsight.networks.families import load_network
 from ringsight.runtime.half_precision import is_half, to_half
@@ -13,7 +15,6 @@ from ringsight.runtime.parity import synthetic_picture
 from ringsight_export.checkpoint import open_checkpoint
 from ringsight_export.quantize import quantized
 from tests.support import real_tensorrt
-from tests.tools.test_export import random_checkpoint
 
 SIZE_PX = (256, 128)
 
@@ -24,10 +25,18 @@ def bundled_segmenter(*, wraps):
 
 def ultralytics(family):
     def export(folder):
-        checkpoint = random_checkpoint(family, folder / "random.pt")
-        return open_checkpoint(checkpoint, folder).to_onnx(None)
+        return exported(random_checkpoint(family, folder / "random.pt"), folder)
 
     return export
+
+
+def transformer(model_type, **form):
+    return lambda folder: exported(random_transformer(model_type, folder / "m"), folder, **form)
+
+
+def exported(source, folder, **form):
+    onnx.save(open_checkpoint(source, folder).to_onnx(None), folder / "m.onnx")
+    return replace(load_network(folder / "m.onnx"), size_px=SIZE_PX, **form).graph()
 
 
 # Each takes an empty folder, and returns the FP32 graph as the TensorRT back end gets it.
@@ -37,6 +46,14 @@ MODELS = {
     "bundled-segmenter-panorama": bundled_segmenter(wraps=True),
     "yolo11n-seg": ultralytics("yolo11n-seg"),
     "yolo26n-seg": ultralytics("yolo26n-seg"),
+    "yolo11n": ultralytics("yolo11n"),
+    "yolo26n-obb": ultralytics("yolo26n-obb"),
+    "yolo26n-sem": ultralytics("yolo26n-sem"),
+    "yolov5": lambda folder: onnx.load(write_yolov5(folder / "m.onnx")),
+    "ultralytics-rt-detr": ultralytics("yolov8n-rtdetr"),
+    "detr": transformer("detr", panel_count=2),
+    "d-fine": transformer("d_fine"),
+    "rt-detr": transformer("rt_detr"),
 }
 
 

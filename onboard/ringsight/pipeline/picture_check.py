@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ringsight.arrays import Floats
 from ringsight.capture.frame import Frame
 from ringsight.geometry.lens import pixel_grid
 from ringsight.views.camera import Camera
@@ -15,6 +16,7 @@ _MIN_DETAIL = 8  # times the noise: a lone sample that stands out so far shows s
 _HOT_PIXELS = 2
 _SATURATED_LEVEL, _SATURATED_SHARE = 248, 0.95
 _RIM_SHARE = 0.08  # of the lit field: the picture fades into the barrel there
+_NO_PIXELS = np.empty((0, 2))
 
 
 class PictureCheck:
@@ -34,17 +36,28 @@ class PictureCheck:
         chosen = pixels[rows[order], columns[order]].astype(np.intp)
         self._columns, self._rows = chosen[..., 0], chosen[..., 1]
 
-    def is_blank(self, frame: Frame) -> bool:
-        """Whether the frame is saturated, or even to within its noise."""
+    def is_blank(self, frame: Frame, objects_px: Floats = _NO_PIXELS) -> bool:
+        """Whether the frame is saturated, or even to within its noise.
+
+        A small object can lie between the patches, so the centres of those found are tried too.
+        """
         levels = frame.brightness_at(self._rows, self._columns)
         if not levels.size:
             return False
         if np.mean(levels >= _SATURATED_LEVEL) >= _SATURATED_SHARE:
-            return True
+            return bool((_brightness_at(frame, objects_px) >= _SATURATED_LEVEL).all())
         means = levels.mean(axis=1)
         if np.ptp(means) > 2 * _MAX_NOISE:
             return False
-        noise = float(np.median(levels.std(axis=1, ddof=1)))
-        details = np.abs(levels - np.median(means)) > max(_BLANK_SPREAD + 1, _MIN_DETAIL * noise)
+        noise, background = float(np.median(levels.std(axis=1, ddof=1))), np.median(means)
+        limit = max(_BLANK_SPREAD + 1, _MIN_DETAIL * noise)
+        if (np.abs(_brightness_at(frame, objects_px) - background) > limit).any():
+            return False
+        details = np.count_nonzero(np.abs(levels - background) > limit)
         is_even = np.ptp(means) <= max(_BLANK_SPREAD, 2 * noise)
-        return bool(noise <= _MAX_NOISE and is_even and details.sum() <= _HOT_PIXELS)
+        return bool(noise <= _MAX_NOISE and is_even and details <= _HOT_PIXELS)
+
+
+def _brightness_at(frame: Frame, pixels: Floats) -> Floats:
+    columns, rows = np.rint(pixels).clip(0, np.subtract(frame.size_px, 1)).astype(np.intp).T
+    return frame.brightness_at(rows, columns)

@@ -60,13 +60,11 @@ class Pipeline:
             found = self.network.decode(self._runner.run(frame, self.watch), self.views)
         except InvalidOutput:
             return self._result(frame, number, pb.STATUS_INFERENCE_FAILED)
-        # Objects prove that the camera sees, but a segmenter gives a class to any picture.
-        has_objects = isinstance(found, Detections) and len(found) > 0
-        if not has_objects and self._picture_check.is_blank(frame):
+        result = self._result(frame, number, pb.STATUS_OK, found)
+        if self._picture_check.is_blank(frame, result.detections.centers_px):
             return self._result(frame, number, pb.STATUS_BLIND)
         self.watch.lap("decode")
 
-        result = self._result(frame, number, pb.STATUS_OK, found)
         if self._world and isinstance(found, Detections):
             result.in_world = self._world.place(
                 self.camera, self.views.layout, frame.captured_ns, found, result.pose

@@ -53,7 +53,7 @@ test-jetpack6: .venv-jetpack6/installed
 	.venv-jetpack6/bin/pytest tests/flight $(PARALLEL) $(PYTEST_FLAGS)
 
 benchmark: install
-	for name in accuracy speed scaling commands polygons crowds faults viewer bundled_accuracy calibration world world_cost; do \
+	for name in accuracy families speed scaling commands polygons crowds faults viewer bundled_accuracy calibration world world_cost; do \
 		$(BIN)/python -m benchmarks.$$name || exit; \
 	done
 

@@ -26,7 +26,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         "--field-deg",
         type=float,
         nargs=2,
-        metavar=("LEAST", "MOST"),
+        metavar=("MIN", "MAX"),
         help="with no board: the data sheet's angles off axis; 0 110 for a 220-degree fisheye",
     )
     add = parser.add_argument

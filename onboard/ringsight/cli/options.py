@@ -60,7 +60,7 @@ def add_view_options(parser: argparse._ActionsContainer) -> None:
     add = parser.add_argument
     add("--mount", choices=["forward", "down", "up"], help="where the lens looks (forward)")
     add("--mirrored", action="store_const", const=True, help="the image is seen in a mirror")
-    add("--field-deg", type=float, nargs=2, metavar=("LEAST", "MOST"), help="lit angles off axis")
+    add("--field-deg", type=float, nargs=2, metavar=("MIN", "MAX"), help="lit angles off axis")
     add("--mask", type=Path, metavar="F", help="an image that is black on the airframe")
     add("--views", choices=["auto", "panorama", "cylinder", "tiles", "raw"])
 

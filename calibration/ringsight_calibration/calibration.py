@@ -25,7 +25,7 @@ from ringsight_calibration.models import MOST_FLEXIBLE_MODEL
 from ringsight_calibration.rims import find_field_deg
 from ringsight_calibration.subpixel import CornerRefiner
 
-_log = logging.getLogger(__name__)
+_log = logging.getLogger("ringsight.calibration")  # the command prints only loggers of that tree
 
 # Limits for a refusal
 _MIN_POSES = 5

@@ -162,6 +162,14 @@ def test_a_wrong_board_size_is_corrected(small_views, board):
         calibrate(small_views(), board)
 
 
+def test_a_size_in_squares_is_taken_with_a_note(small_pictures, tmp_path):
+    for index, picture in enumerate(small_pictures):
+        cv2.imwrite(str(tmp_path / f"{index}.png"), picture)
+    done = ringsight("calibrate", tmp_path, "--board", "10x7", "-o", tmp_path / "lens.yaml")
+    assert done.returncode == 0
+    assert "10x7 counts the squares: the board has 9x6 inner corners" in done.stderr
+
+
 def test_a_refusal_is_one_line_and_keeps_the_old_lens(tmp_path):
     lens, image = tmp_path / "lens.yaml", tmp_path / "wall.png"
     lens.write_text("old")

@@ -19,6 +19,7 @@ from tests.support.processes import command, free_endpoint, free_port
 from tests.support.scenes import KALIBR, bearing, fisheye, write_video
 
 MARKUP = "<img src=x onerror=window.hurt=1>"
+BELLY = "cards.get('belly').querySelector"  # cards are in the order of their first messages
 
 
 @contextmanager
@@ -56,9 +57,11 @@ def test_the_page_shows_results_and_makes_stale_data_unmistakable(tmp_path):
             shown = [f"Objects: 1 {MARKUP}", "Classes: grey", "Picture of", "ONNX", "<b>absent.mp4"]
             wait_for(lambda: all(words in page.text for words in shown), 60)
             assert ("STALLED" in page.text, page.evaluate("window.hurt")) == (True, None)
-            assert page.evaluate("document.querySelector('img').naturalWidth") == 1024
+            # The image's width reads 0 while each next preview loads.
+            loaded = f"(image => image.complete && [image.naturalWidth])({BELLY}('img'))"
+            assert wait_for(lambda: page.evaluate(loaded)) == [1024]
             # To the right, and halfway from straight down to the rim at 30 degrees up.
-            plot = "document.querySelector('canvas').getContext('2d')"
+            plot = f"{BELLY}('canvas').getContext('2d')"
             dot = f"[...{plot}.getImageData(458, 326, 1, 1).data]"
             wait_for(lambda: page.evaluate(dot) == [255, 255, 56, 255])
             sources = page.evaluate("performance.getEntriesByType('resource').map(one => one.name)")

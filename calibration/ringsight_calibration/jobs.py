@@ -70,7 +70,7 @@ class CalibrationJob:
         grays = [gray for _, gray in islice(frames, 3 * _RIM_FRAMES)]
         if len({gray.shape for gray in grays}) != 1:
             raise CalibrationError(
-                f"{self.footage} has no sound frames of one size; give one image"
+                f"{self.footage} has no intact frames of one size; give one image"
             )
         circles = find_circles(grays, has_hole=field_deg[0] > 0)
         height, width = grays[0].shape

@@ -61,7 +61,7 @@ def test_what_may_not_be_acted_on_raises(live, message, reason):
     ("changes", "reason"),
     [
         ({"SCHEMA_VERSION": 2}, "incompatible"),
-        ({"clock_id": lambda: "elsewhere", "_CLOCK_QUESTION": b"ignored"}, "foreign_clock"),
+        ({"clock_id": lambda: "elsewhere", "_CLOCK_REQUEST": b"ignored"}, "foreign_clock"),
     ],
 )
 def test_other_publishers_are_refused(live, monkeypatch, changes, reason):

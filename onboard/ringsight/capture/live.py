@@ -117,7 +117,7 @@ class LiveCamera:
         self.fault = ""  # why the last connection ended, until the next gives a frame
         self.misconfigured = False
         self._captures_ns: deque[int] = deque(maxlen=_RATE_FRAMES)
-        self._freeze_detector = FreezeDetector()  # kept, or each reconnection would look alive
+        self._freeze_detector = FreezeDetector()  # kept, so that reconnecting hides no freeze
         self._stopped = threading.Event()
         self._stuck: list[threading.Thread] = []
         self._thread: threading.Thread | None = None
@@ -215,7 +215,7 @@ class LiveCamera:
                     elif (
                         self._progress_s - intact_s > INTACT_FRAME_TIMEOUT_S + self.source.silence_s
                     ):
-                        raise SourceError(f"{self.source} gives no sound frame")
+                        raise SourceError(f"{self.source} gives no intact frame")
                     if frame is not None:
                         self._accept(frame)
         except Exception as error:  # whatever one camera does, the others must go on

@@ -30,7 +30,7 @@ _MAX_INCOMING_BYTES = 4096
 _MAX_INCOMING_AT_ONCE = 32  # a flood of subscriptions must not hold results back
 _MAX_PREVIEW_SUBSCRIPTIONS = 256
 _PREVIEW = framing.PREVIEW_PREFIX.rstrip("/").encode()
-_CLOCK_QUESTION = b"\1" + framing.CLOCK_PREFIX.encode()
+_CLOCK_REQUEST = b"\1" + framing.CLOCK_PREFIX.encode()
 
 Tap = Callable[[str, Message, bytes], None]
 
@@ -187,7 +187,7 @@ class Publisher:
             if not self._socket.poll(0):
                 return
             request = self._socket.recv()
-            if request.startswith(_CLOCK_QUESTION) and request.endswith(b"\0"):
+            if request.startswith(_CLOCK_REQUEST) and request.endswith(b"\0"):
                 answer = pb.Clock(header=pb.Header(status=pb.STATUS_OK))
                 self.stamp(answer.header)
                 self._socket.send(request[1:] + answer.SerializeToString())

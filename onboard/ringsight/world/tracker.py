@@ -21,7 +21,7 @@ _MAX_MEMORY_S = 5.0
 _TENTATIVE_MEMORY_SHARE = 0.125  # for a track that was seen only once
 _LOW_SCORE_NOISE = 4.0  # times the variance: a box's middle is not its mask's
 _INITIAL_RATE_RAD_S = 0.5
-_TURNING_RATE_RAD_S = 1.5  # in its place, while the aircraft's own turning is unknown
+_TURNING_RATE_RAD_S = 1.5  # the initial rate if the aircraft's rotation is unknown
 _INITIAL_GROWTH_PER_S, _GROWTH_NOISE = 1.0, 0.005
 _MAX_GROWTH_PER_S = 5.0
 _GATE, _LOW_SCORE_GATE = 16.0, 9.0  # squared standard deviations
@@ -170,7 +170,7 @@ class Tracker:
         sizes.values = sizes.values.clip(
             last - _MAX_SIZE_STEP, np.minimum(last + _MAX_SIZE_STEP, 0.5)
         )
-        sizes.rates[:, 0] /= np.maximum(1 - growths * seconds, 0.5)  # contact draws nearer
+        sizes.rates[:, 0] /= np.maximum(1 - growths * seconds, 0.5)  # time to contact shrinks
         return _on_sphere(self._directions.predict(seconds, noise**2)), sizes
 
     def _match(

@@ -10,10 +10,12 @@ from numpy.testing import assert_allclose
 
 from ringsight import load_lens
 from ringsight.geometry.outlines import rasterize
+from ringsight_training.dataset import reader
 from ringsight_training.detector.data import DetectorDataset
+from ringsight_training.teacher import labelling
 from tests.support.color_segmenter import write_color_segmenter
 from tests.support.scenes import write_video
-from tests.tools.shapes import BOXES, SIZE, iou, labelled, painted, photo, write_source
+from tests.tools.shapes import BOXES, NAMES, SIZE, iou, labelled, painted, photo, write_source
 
 
 def test_the_warp_is_the_papers(tmp_path, cli):
@@ -237,15 +239,25 @@ def test_other_work_is_never_overwritten(tmp_path, cli):
     assert "lies in the source" in cli(*command, source / "new", fails=True)
 
 
-@pytest.mark.parametrize("finished", [True, False])
-def test_a_folder_of_0_3_0_is_refused_and_left_as_it_is(finished, tmp_path, cli):
-    source, out = write_source(tmp_path / "in", "yolo"), tmp_path / "out"
-    command = "dataset", "fisheye", source, "--size", 64, "-o", out
-    cli(*command)
-    (out / ".run").write_text("5f" * 32)  # a bare hash
-    if not finished:
-        (out / ".unfinished").mkdir()
-    before = {path: path.stat().st_mtime_ns for path in out.rglob("*")}
-    advice = "use it as it is" if finished else "finish it with that version"
-    assert f"by an earlier Ringsight; {advice}" in cli(*command, fails=True)
-    assert {path: path.stat().st_mtime_ns for path in out.rglob("*")} == before
+@pytest.mark.parametrize(
+    ("options", "fingerprint"),
+    [
+        ("fisheye --size 64", "6c0a15a4c6a21f3a1598260fade1486555981836d08a639fc738e286d6fcc34b"),
+        ("label --tile 256", "f8df1d5011c5256f3622ed506dd5044cfe906aab2206d58a45b565a1fae627ce"),
+    ],
+)
+def test_a_run_of_0_3_0_goes_on_with_the_same_options(
+    options, fingerprint, tmp_path, cli, monkeypatch
+):
+    monkeypatch.setattr(reader, "sha256_of", lambda _: "")  # a PNG's bytes depend on its encoder
+    monkeypatch.setattr(labelling, "Sam", lambda *_: None)
+    monkeypatch.setattr(labelling, "segment_prompts", lambda *_, **__: [])
+    source, out = write_source(tmp_path / "in", "boxes"), tmp_path / "out"
+    (out / ".unfinished").mkdir(parents=True)
+    (out / ".unfinished" / f"{NAMES[0]}.json").write_text('{"images": [], "notes": {}}')
+    (out / ".run").write_text(fingerprint)
+    command = "dataset", *options.split(), source, "-o", out
+    assert "other sources or options" in cli(*command, "--every", 2, fails=True)
+    assert "going on after 1 of 5" in cli(*command)
+    (out / ".run").write_text(fingerprint)
+    assert "finished already" in cli(*command)

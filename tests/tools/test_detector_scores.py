@@ -1,6 +1,7 @@
 """`ringsight evaluate` on a detector whose findings are known."""
 
 import json
+import sys
 
 from tests.tools.shapes import BOXES, corners, write_source
 
@@ -56,3 +57,17 @@ def test_a_set_remembers_which_classes_were_merged(color_model, tmp_path, cli):
     for merge, name in ((), "patch"), (("--merge", "spot=patch"), "spot"):
         report = json.loads(cli("evaluate", color_model, out, "--json", *merge).splitlines()[0])
         assert report["by_class"][name]["box_map50"] == 100
+
+
+def test_the_classes_that_a_config_flies_with_do_not_matter(color_model, tmp_path, cli):
+    source, config = write_source(tmp_path / "in", "yolo"), tmp_path / "flight.toml"
+    config.write_text('[detector]\nclasses = ["giraffe"]')
+    printed = cli("evaluate", color_model, source, "--json", "--config", config)
+    assert json.loads(printed.splitlines()[0])["box_map50"] == 100
+
+
+def test_scoring_an_export_names_the_extra_that_it_lacks(color_model, tmp_path, cli, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ringsight_training.evaluation", None)
+    options = "--precision", "int8", "--images", tmp_path, "--data", tmp_path
+    printed = cli("export", color_model, "-o", tmp_path / "m.onnx", *options, fails=True)
+    assert "install the train extra" in printed

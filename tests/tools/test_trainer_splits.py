@@ -1,6 +1,8 @@
 """Both trainers split by one rule, and a resumed run keeps the split that it began with."""
 
+import json
 import logging
+import shutil
 
 import cv2
 import numpy as np
@@ -125,3 +127,55 @@ def test_a_detector_run_is_not_resumed_on_other_validation_images(tmp_path):
     resumed = *command, "--epochs", 2, "--resume"
     assert_refused(ringsight(*resumed, "--stills"), "validated on other images")
     assert ringsight(*resumed).stdout.startswith("epoch 2/2")
+
+
+@both_trainers
+def test_one_video_is_never_cut_between_the_copies_of_a_frame(split, tmp_path):
+    names = [f"a-{frame}_jpg.rf.{copy}" for frame in range(4) for copy in "xyz"]
+    assert split(write_images(tmp_path, names)) == [names[:9], names[9:]]
+
+
+@pytest.fixture
+def stated(tmp_path):
+    """A YOLO set with train and val, and a function that adds fields to its data.yaml."""
+    write_images(tmp_path, ["train/x", "train/y", "val/z"])
+
+    def with_fields(**fields):
+        fields = {"train": "images/train", "val": "images/val", "names": ["block"]} | fields
+        (tmp_path / "data.yaml").write_text(json.dumps(fields))
+        return tmp_path
+
+    return with_fields
+
+
+def test_a_detector_keeps_the_class_ids_of_names_that_look_alike(stated):
+    names = ["Car", "car", "fire_truck", "fire truck", "person"]
+    assert DetectorDataset(stated(names=names)).names == names
+
+
+def test_a_detector_learns_an_image_as_often_as_it_is_listed(stated, tmp_path):
+    (tmp_path / "rare.txt").write_text("images/train/y.png\nimages/train/y.png")
+    folder = stated(train=["images/train", "rare.txt"])
+    assert detector_split(folder) == [["x", "y", "y", "y"], ["z"]]
+
+
+def test_a_detector_does_not_need_the_test_images(stated, tmp_path):
+    (tmp_path / "test-dev.txt").write_text("images/test/never-downloaded.jpg")
+    assert detector_split(stated(test="test-dev.txt")) == [["x", "y"], ["z"]]
+
+
+def test_a_detector_does_not_guess_which_set_or_split_is_meant(stated, tmp_path):
+    with pytest.raises(DataError, match="has no train"):
+        DetectorDataset(stated(train=None))
+    shutil.copy(stated() / "data.yaml", tmp_path / "dataset.yaml")
+    with pytest.raises(DataError, match="both describe a data set"):
+        DetectorDataset(tmp_path)
+    assert detector_split(tmp_path / "data.yaml") == [["x", "y"], ["z"]]
+
+
+def test_a_detector_does_not_learn_stray_images_as_empty(stated, tmp_path, warnings_logged):
+    (stated() / "data.yaml").unlink()
+    shutil.rmtree(tmp_path / "masks")
+    save(tmp_path / "to-label/w.png", scene(9)[0])
+    assert detector_split(tmp_path) == [["x", "y"], ["z"]]
+    assert "have no labels, and are left out" in warnings_logged.text

@@ -55,7 +55,8 @@ def evaluate(job: EvaluationJob) -> dict[str, Any]:
 
 
 def _evaluate_detector(job: EvaluationJob) -> dict[str, Any]:
-    given = {"backend": job.backend, "precision": job.precision}
+    given: dict[str, Any] = {"backend": job.backend, "precision": job.precision}
+    given |= {"classes": [], "track": False}  # every class is scored, and each image by itself
     config = job.inputs.detector(model=job.model, score_threshold=job.score_threshold, **given)
     detector = config.load_network()
     data = read_dataset([job.data], job.reading, model_names=detector.labels)

@@ -52,7 +52,7 @@ def _add_fisheye_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("warp")
     add = group.add_argument
     focal = "of the source, in its pixels (150 300)"
-    add("--focal", type=_focals, nargs="+", action="extend", default=[], metavar="F", help=focal)
+    add("--focal", type=_focals, nargs="+", action="extend", metavar="F", help=focal)
     size = "of the paper's lens, or of views (1280)"
     add("--size", dest="side_px", type=between(64, 8192), metavar="PX", help=size)
     add_input_size(group)
@@ -90,12 +90,13 @@ def run(options: argparse.Namespace) -> None:
         from ringsight_training.dataset.splits import SplitOptions
         from ringsight_training.progress import Reporter
 
-        job = job_from(DatasetJob, options, splitting=settings_from(SplitOptions, options))
+        splitting = settings_from(SplitOptions, options)
+        job = job_from(DatasetJob, options, splitting=splitting, command_options=vars(options))
         reporter = Reporter(options.flush_log)
         if options.kind == "fisheye":
             from ringsight_training.dataset.fisheye import FisheyeConverter, WarpSettings
 
-            focals_px = [focal for some in options.focal for focal in some]
+            focals_px = [focal for some in options.focal or () for focal in some]
             warp = settings_from(WarpSettings, options, focals_px=focals_px)
             build_dataset(job, FisheyeConverter, warp, reporter)
         else:

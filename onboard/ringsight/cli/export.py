@@ -10,6 +10,7 @@ from ringsight.cli.data_options import (
     add_merging_options,
     input_options_from,
     job_from,
+    needs_train_extra,
 )
 from ringsight.cli.options import add_camera_options, add_config_choice, add_input_size
 from ringsight.cli.settings import config_from
@@ -49,7 +50,8 @@ def _scorer(
     options: argparse.Namespace,
 ) -> Callable[[Path, str, tuple[int, int]], tuple[str, float]]:
     """Returns a function that scores a model file on --data, as `ringsight evaluate` would."""
-    from ringsight_training.evaluation import EvaluationJob, main_score
+    with needs_train_extra("evaluating"):
+        from ringsight_training.evaluation import EvaluationJob, main_score
 
     job = job_from(EvaluationJob, options, model=options.checkpoint, precision=None)
     return partial(main_score, job)

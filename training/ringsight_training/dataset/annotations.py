@@ -145,7 +145,8 @@ class Dataset:
     labelled_by: str = ""  # the models that made the labels
     other_names: Sequence[str] = ()  # the source's classes, before they were merged or left out
     merged: Mapping[str, str] = field(default_factory=dict)  # each old class name's new one
-    also_in_val: Sequence[Path] = ()  # training images that the source lists under val too
+    # Each split's images as a YAML file lists them: some may repeat, or be in two splits.
+    listed: Mapping[str, Sequence[Path]] = field(default_factory=dict, repr=False)
 
 
 def normalize_name(name: str) -> str:

@@ -2,17 +2,18 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from ringsight.errors import OutputError
 from ringsight.files import check_new_folder
 from ringsight.views.camera_setup import CameraSetup
 from ringsight_training.dataset.annotations import Dataset, Item
 from ringsight_training.dataset.folders import CONTACT_SHEET
+from ringsight_training.dataset.old_fingerprint import old_fingerprint
 from ringsight_training.dataset.reader import ReadOptions, check_items, read_dataset
 from ringsight_training.dataset.splits import SplitOptions, assign_splits
 from ringsight_training.dataset.writer import DatasetWriter, LabelledImage, is_ringsight_dataset
@@ -29,6 +30,7 @@ class DatasetJob:
     reading: ReadOptions = field(default_factory=ReadOptions)
     splitting: SplitOptions = field(default_factory=SplitOptions)
     inputs: InputOptions = field(default_factory=InputOptions)
+    command_options: Mapping[str, Any] = field(default_factory=dict)  # only for `old_fingerprint`
 
 
 class Converter(Protocol):
@@ -62,7 +64,8 @@ def build_dataset(
         inputs = job.inputs.camera(data.camera), job.inputs.detector().input_size
         facts = digests, output, lens, settings, job.reading, inputs
         fingerprint = hashlib.sha256(repr(facts).encode()).hexdigest()
-        writer = DatasetWriter(job.output, output, lens, fingerprint)
+        old = old_fingerprint(job.command_options, digests, output, lens)
+        writer = DatasetWriter(job.output, output, lens, [fingerprint, old])
         reporter.on_start()
         if writer.is_finished:
             reporter.write_line(f"{job.output} is finished already")

@@ -33,7 +33,7 @@ from ringsight_training.dataset.masks import (
 )
 from ringsight_training.dataset.splits import identify_videos
 from ringsight_training.dataset.writer import is_ringsight_dataset, refuse_unfinished, write_image
-from ringsight_training.dataset.yolo import read_visdrone, read_yolo
+from ringsight_training.dataset.yolo import find_data_yamls, read_visdrone, read_yolo
 from ringsight_training.errors import DataError
 from ringsight_training.progress import in_parallel
 
@@ -97,13 +97,13 @@ def read_dataset(
         raise DataError("the sources are not all from one lens; give them in separate runs")
     map_names = list(dict.fromkeys(name for one in sets for name in one.map_names))
     return Dataset(
-        names,
+        sets[0].names if label_format == "yolo" else names,  # Ultralytics reads the ids unchanged
         [_with_merged_classes(item, merger, names) for item in items],
         map_names if all(item.class_map for item in items) else (),
         sets[0].camera,
         labelled_by=", ".join(dict.fromkeys(one.labelled_by for one in sets if one.labelled_by)),
         merged=merger.merged_names(known, {k: v for one in sets for k, v in one.merged.items()}),
-        also_in_val=[image for one in sets for image in one.also_in_val],
+        listed=sets[0].listed if len(sets) == 1 else {},
     )
 
 
@@ -112,13 +112,16 @@ def _read_source(
 ) -> list[Dataset]:
     if not source.exists():
         raise DataError(f"{source} does not exist; check the path")
+    given = source
     if source.name == "data.yaml" and is_ringsight_dataset(source.parent):
         source = source.parent  # its COCO files say more
     refuse_unfinished(source)
     if label_format == "masks":
         return [_with_recorded_facts(Dataset([], read_mask_folders(source)), source)]
     if label_format == "yolo":
-        if not (found := read_yolo(source, options.class_file)):
+        if given.is_dir() and len(yamls := find_data_yamls(given)) > 1:
+            raise DataError(f"{yamls[0]} and {yamls[1]} both describe a data set; give one of them")
+        if not (found := read_yolo(given, options.class_file, with_test=False)):
             raise DataError(f"{source} has no YOLO labels; make them with ringsight dataset")
         return [_with_recorded_facts(found, source)]
     if source.suffix.lower() == ".json":

@@ -149,7 +149,11 @@ def training_split(items: Sequence[Item]) -> tuple[list[Item], list[Item]]:
                 "all images look like one video, whose last frames flatter the validation scores; "
                 "add another, or pass --stills if these are separate pictures"
             )
-            groups = {item.name: [item] for members in groups.values() for item in members}
+            (frames,) = groups.values()
+            has_origins = len({item.origin for item in frames}) > 1
+            groups = defaultdict(list)
+            for item in frames:  # an image's augmented copies still stay together, if they can
+                groups[item.origin if has_origins else item.name].append(item)
         held_out = {name: groups[name] for name in _last_share(groups, _TRAINER_VAL_SHARE)}
         _log_split("val", held_out)
         val = {item.image for members in held_out.values() for item in members}

@@ -29,7 +29,6 @@ from ringsight_training.dataset.splits import SPLITS
 from ringsight_training.errors import DataError
 
 _UNFINISHED, _RUN, _CLASSES = ".unfinished", ".run", "classes.json"
-_RUN_FORMAT = "2:"  # the fingerprints of 0.3.0 have no prefix, and cannot be compared
 _COPIED = (".jpg", ".jpeg", ".png")
 _COLUMNS, _ROWS, _CELL_PX, _HEADING_PX = 3, 4, 640, 36
 _GREY, _WHITE = [160, 160, 160], [255, 255, 255]
@@ -73,22 +72,20 @@ def refuse_unfinished(source: Path) -> None:
 class DatasetWriter:
     """Writes a data set item by item, from any thread. An item is done once its record exists."""
 
-    def __init__(self, folder: Path, data: Dataset, lens: Lens | None, fingerprint: str) -> None:
-        """Starts a new folder, or continues one that was begun with the same `fingerprint`."""
+    def __init__(
+        self, folder: Path, data: Dataset, lens: Lens | None, fingerprints: list[str]
+    ) -> None:
+        """Starts a new folder, or continues one that was begun with one of the `fingerprints`."""
         self._folder, self._data, self._lens = folder, data, lens
         self._records, run_file = folder / _UNFINISHED, folder / _RUN
         self.is_finished = (folder / "data.yaml").exists() and not self._records.exists()
-        if run_file.exists() and (before := run_file.read_text()) != _RUN_FORMAT + fingerprint:
-            if before.startswith(_RUN_FORMAT):
-                cause = "was begun with other sources or options; give the same"
-            elif self.is_finished:
-                cause = "was finished by an earlier Ringsight; use it as it is"
-            else:
-                cause = "was begun by an earlier Ringsight; finish it with that version"
-            raise OutputError(f"{folder} {cause}, or choose a new folder")
+        if run_file.exists() and run_file.read_text() not in fingerprints:
+            raise OutputError(
+                f"{folder} was begun with other sources or options; give the same, or a new folder"
+            )
         if not self.is_finished:
             folder.mkdir(exist_ok=True)
-            run_file.write_text(_RUN_FORMAT + fingerprint)
+            run_file.write_text(fingerprints[0])
             self._records.mkdir(exist_ok=True)
 
     def record_of(self, item: Item) -> Path:

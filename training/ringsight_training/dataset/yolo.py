@@ -42,11 +42,11 @@ _VISDRONE_NAMES = "pedestrian,people,bicycle,car,van,truck,tricycle,awning-tricy
 _VISDRONE_CATEGORIES = [ANY_CLASS, *_VISDRONE_NAMES.split(","), ANY_CLASS]
 
 
-def _find_data_yaml(folder: Path) -> Path | None:
+def find_data_yamls(folder: Path) -> list[Path]:
+    """Returns the YAML files in a folder that may describe a data set."""
     files = sorted(path for path in folder.iterdir() if path.suffix in (".yaml", ".yml"))
     named = [path for path in files if path.stem in ("data", "dataset")]
-    files = named or [path for path in files if b"names" in path.read_bytes()]
-    return files[0] if len(files) == 1 else None
+    return named or [path for path in files if b"names" in path.read_bytes()]
 
 
 def _read_data_yaml(path: Path) -> dict[str, Any]:
@@ -127,21 +127,23 @@ def _parse_line(place: str, line: str, classes: int) -> tuple[int, Floats]:
     return int(class_id), np.reshape(points, (-1, 2))
 
 
-def read_yolo(source: Path, class_file: Path | None) -> Dataset | None:
+def read_yolo(source: Path, class_file: Path | None, *, with_test: bool = True) -> Dataset | None:
     """Reads a YOLO data set from its YAML file or its folder. Returns None if it has no labels."""
-    data_yaml = _find_data_yaml(source) if source.is_dir() else source
+    yamls = find_data_yamls(source) if source.is_dir() else [source]
+    data_yaml = yamls[0] if len(yamls) == 1 else None
     fields = _read_data_yaml(data_yaml) if data_yaml else {}
     folder = data_yaml.parent if data_yaml else source
     listed = {
         split: _split_images(data_yaml, fields, split)
         for split in ("test", "val", "train")
-        if data_yaml and fields.get(split)
+        if data_yaml and fields.get(split) and (with_test or split != "test")
     }
     splits = {image: split for split, images in listed.items() for image in images} or {
         image: split_from_names(image.relative_to(folder).parent.parts)
         for image in find_images(folder)
     }
-    files = {image: _find_label_file(image) for image in sorted(splits)}
+    images = [image for image in sorted(splits) if with_test or splits[image] != "test"]
+    files = {image: _find_label_file(image) for image in images}
     found = [path for path in files.values() if path]
     if not found:
         return None
@@ -157,8 +159,7 @@ def read_yolo(source: Path, class_file: Path | None) -> Dataset | None:
         read = partial(_read_yolo_labels, path, names) if splits[image] in labelled else None
         items.append(Item(image=image, annotations=read, label_file=path, split=splits[image]))
     by, merged = str(fields.get("labelled_by", "")), fields.get(MERGED_KEY, {})
-    shared = [image for image in listed.get("val", ()) if splits[image] == "train"]
-    return Dataset(names, items, labelled_by=by, merged=merged, also_in_val=shared)
+    return Dataset(names, items, labelled_by=by, merged=merged, listed=listed)
 
 
 def _refuse_misplaced(folder: Path, images: list[Path], used: list[Path]) -> None:

@@ -2,13 +2,15 @@
 
 import hashlib
 import logging
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from ringsight.capture.footage import IMAGE_SUFFIXES
-from ringsight_training.dataset.annotations import Item
+from ringsight_training.dataset.annotations import Dataset, Item
+from ringsight_training.dataset.folders import first_few
 from ringsight_training.dataset.reader import ItemStats, ReadOptions, check_items, read_dataset
 from ringsight_training.dataset.splits import training_split
 from ringsight_training.dataset.yolo import numbered_lines, yolo_label_path
@@ -25,12 +27,7 @@ class DetectorDataset:
     def __init__(self, source: Path, stills: bool = False) -> None:
         data = read_dataset([source], ReadOptions(stills=stills), "yolo")
         self.names, self.merged = data.names, data.merged
-        if shared := set(data.also_in_val):
-            _log.warning("%d images are in both train and val, and flatter the scores", len(shared))
-            train = [item for item in data.items if item.split == "train"]
-            val = [item for item in data.items if item.split == "val" or item.image in shared]
-        else:
-            train, val = training_split(data.items)
+        train, val = _split(data)
         if data.labelled_by:
             _log.info("the labels, and so the scores, rest on %s", data.labelled_by)
         stats = _check("train", train) | _check("val", val)
@@ -46,7 +43,7 @@ class DetectorDataset:
         self.train, self.val = ([item.image.absolute() for item in own] for own in (train, val))
         # Checkpoints record this name, so a resumed run can tell if we chose other images before.
         self.yaml_name = "data.yaml"
-        if not (shared or val[0].split == "val"):
+        if not ("val" in data.listed or val[0].split == "val"):
             digest = hashlib.sha256(repr([item.name for item in val]).encode()).hexdigest()
             self.yaml_name = f"val-{digest[:16]}.yaml"
 
@@ -58,6 +55,25 @@ class DetectorDataset:
             fields[split] = f"{split}.txt"
         (path := folder / self.yaml_name).write_text(yaml.safe_dump(fields))
         return path
+
+
+def _split(data: Dataset) -> tuple[list[Item], list[Item]]:
+    """Returns the training and validation images. A set's own lists are kept as they are."""
+    if "val" in data.listed and "train" not in data.listed:
+        raise DataError("the data set has no train; give train, val and names, as Ultralytics does")
+    if loose := [item.image for item in data.items if not (item.annotations or item.split)]:
+        _log.warning(
+            "images outside the splits have no labels, and are left out: %s", first_few(loose)
+        )
+    items = [item for item in data.items if item.annotations or item.split]
+    in_train, in_val = (Counter(data.listed.get(split, ())) for split in ("train", "val"))
+    if shared := in_train & in_val:
+        _log.warning("%d images are in both train and val, and flatter the scores", len(shared))
+        train, val = ([item for item in items if item.image in own] for own in (in_train, in_val))
+    else:
+        train, val = training_split(items)
+    # Listing an image again is how YOLO's users give it more weight.
+    return [item for item in train for _ in range(in_train.get(item.image, 1))], val
 
 
 def _check(split: str, items: list[Item]) -> dict[Item, ItemStats]:

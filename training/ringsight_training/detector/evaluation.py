@@ -87,7 +87,7 @@ def predict_dataset(config: DetectorConfig, setup: CameraSetup, data: Dataset) -
     """Runs the flight pipeline on each image, and collects its predictions with the truth."""
     stats = check_items(data.items)
     settings = {"score_threshold": MIN_SCORE, "max_detections": MAX_DETECTIONS}
-    config = overridden(config, settings | {"classes": [], "track": False})
+    config = overridden(config, settings)
     first = Frame((read_image(data.items[0].image),))
     sizes_vary = len({one.size_px for one in stats}) > 1
     pipeline = PipelineFactory(config).create(setup, first, sizes_vary=sizes_vary)

@@ -16,13 +16,14 @@ import onnx
 from ringsight.arrays import Size
 from ringsight.errors import ModelError, first_line
 from ringsight.files import cache_folder, require_file
-from ringsight.networks.detr import HEADS_BY_MODEL_TYPE, Detr, detr_metadata
+from ringsight.networks.detr import HEADS_BY_MODEL_TYPE, SOFTMAX, Detr, detr_metadata
 from ringsight.networks.families import unsupported_task
 from ringsight.networks.network import Network
 from ringsight.runtime.engine import Device, Engine
 from ringsight.runtime.model import (
     FORMAT_KEY,
     FORMAT_VERSION,
+    check_input_size,
     is_hub_model,
     is_segmenter_checkpoint,
 )
@@ -135,6 +136,8 @@ class UltralyticsCheckpoint:
         self._model = model
 
     def to_onnx(self, size_px: Size | None) -> onnx.ModelProto:
+        if size_px:
+            check_input_size(size_px, int(self._model.model.stride.max()))
         size = {"imgsz": size_px[::-1]} if size_px else {"dynamic": True}
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -173,7 +176,7 @@ class TransformersCheckpoint:
                 f"{name} is no file, and models from Hugging Face need more packages "
                 f"({first_line(error)}); check the path, or install the hub extra"
             ) from None
-        model_type = self._module.config.model_type
+        self._name, model_type = name, self._module.config.model_type
         if model_type not in HEADS_BY_MODEL_TYPE:
             known = ", ".join(HEADS_BY_MODEL_TYPE)
             raise ModelError(f"{name} is a {model_type!r} model; give one of {known}")
@@ -182,21 +185,24 @@ class TransformersCheckpoint:
         from ringsight_export.torch_engine import trace_to_onnx
 
         config, size = self._module.config, self._processor.size
-        trained_px = round_up_to_stride(
-            (
-                size.width or size.longest_edge or size.shortest_edge,
-                size.height or size.shortest_edge,
-            )
-        )
-        if getattr(config, "anchor_image_size", None):  # its anchors are made for one size
-            size_px = size_px or trained_px
-        traced_px = size_px or _TRACED_PX
-        graph = trace_to_onnx(
-            self._module, self._forward, traced_px, "queries", is_free=not size_px
-        )
-        labels = [config.id2label[index] for index in range(config.num_labels)]
+        if anchors_hw := getattr(config, "anchor_image_size", None):
+            height, width = anchors_hw
+            if size_px not in (None, (width, height)):
+                raise ModelError(f"{self._name} takes only {width}x{height}; leave out the size")
+            size_px = width, height
+        head = HEADS_BY_MODEL_TYPE[config.model_type]
+        is_free = head == SOFTMAX or not size_px  # DETR's panels are smaller than its input
+        traced_px = size_px if size_px and not is_free else _TRACED_PX
+        graph = trace_to_onnx(self._module, self._forward, traced_px, "queries", is_free=is_free)
+
+        width = size.width or size.max_width or size.longest_edge or size.shortest_edge
+        height = size.height or size.max_height or size.shortest_edge or size.longest_edge
         metadata = detr_metadata(
-            HEADS_BY_MODEL_TYPE[config.model_type], labels, size_px or trained_px
+            head,
+            [config.id2label.get(index, str(index)) for index in range(config.num_labels)],
+            size_px or round_up_to_stride((width, height)),
+            is_fixed=bool(size_px),
+            keeps_aspect=not size.width,
         )
         onnx.helper.set_model_props(graph, {key: str(value) for key, value in metadata.items()})
         return graph
@@ -219,9 +225,7 @@ class TransformersCheckpoint:
         processor = self._processor
         images = images * (255 * processor.rescale_factor if processor.do_rescale else 255)
         if processor.do_normalize:
-            mean, std = images.new_tensor([processor.image_mean, processor.image_std])[
-                ..., None, None
-            ]
-            images = (images - mean) / std
+            mean, std = images.new_tensor([processor.image_mean, processor.image_std])
+            images = (images - mean[:, None, None]) / std[:, None, None]
         found = self._module(pixel_values=images)
         return [torch.cat([found.pred_boxes, found.logits], dim=2)]

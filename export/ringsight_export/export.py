@@ -118,7 +118,7 @@ class _Chain:
         return network_for(replace(read_model_file(path), name=str(self._job.source)))
 
     def _forms(self, network: Network) -> list[Network]:
-        """Returns the ways in which a network may fly, the plainest first.
+        """Returns the network at each input that is to be checked, the usual one first.
 
         A graph of free size is also tried on a strip, to show that no size is baked in. One that
         joins a panorama's edges is tried both without and with that.

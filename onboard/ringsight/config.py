@@ -65,7 +65,7 @@ def _beside_config(path: Path, info: ValidationInfo) -> Path:
 
 def _model_beside_config(model: Path, info: ValidationInfo) -> Path:
     path = _beside_config(model, info)
-    is_hub_name = not path.exists() and not model.exists() and is_hub_model(model)
+    is_hub_name = not path.parent.exists() and not model.exists() and is_hub_model(model)
     return model if is_hub_name else path
 
 

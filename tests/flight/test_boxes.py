@@ -109,6 +109,16 @@ def test_boxes_side_by_side_at_the_seam_stay_two(box_model, lens_file):
         assert len(eyes(fisheye(balls)).detections) == 2, azimuth
 
 
+@pytest.mark.parametrize(("side_px", "score", "count"), [(16, 0.8, 2), (16, 0.4, 1), (52, 0.8, 1)])
+def test_a_box_inside_another_is_its_own_object_if_small_and_confident(
+    tmp_path, lens_file, side_px, score, count
+):
+    rows = np.array([[120, 8, 180, 68, 0.9, 0], [124, 12, 124 + side_px, 12 + side_px, score, 0]])
+    model = constant_model(tmp_path / "m.onnx", rows, task="detect", end2end="True", **NAMES)
+    picture = fisheye([(bearing(0, -30), 9, RED)])
+    assert len(Eyes(model, lens=lens_file, mount="down")(picture).detections) == count
+
+
 def test_a_box_ends_at_the_airframe(box_model, tmp_path):
     mask = np.full((320, 320), 255, np.uint8)
     mask[100:140, 100:140] = 0

@@ -11,6 +11,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
+from safetensors.torch import load_file, save_file
 
 from benchmarks.data import HALL_IMAGE, HALL_LENS, people_found, white_car_errors
 from benchmarks.families import (
@@ -34,7 +35,9 @@ from ringsight.networks.families import load_network
 from ringsight.pipeline.pipeline import Pipeline
 from ringsight.runtime.backends import open_engine
 from ringsight.runtime.model import cached_export
+from ringsight.views.camera import Camera
 from ringsight.views.camera_setup import CameraSetup
+from ringsight.views.planner import Planner
 from ringsight_export.checkpoint import (
     load_checkpoint,
     load_ultralytics,
@@ -43,8 +46,9 @@ from ringsight_export.checkpoint import (
 )
 from ringsight_export.export import ExportJob, export
 from ringsight_training.hub import load_pretrained
+from tests.support.color_model import RED
 from tests.support.processes import command, free_endpoint
-from tests.support.scenes import Eyes
+from tests.support.scenes import KALIBR, Eyes, bearing, fisheye
 
 
 def exported(source, folder):
@@ -268,6 +272,47 @@ def test_a_folder_is_exported_once_without_ultralytics_or_torch_in_flight(d_fine
     (source / "config.json").write_text("{}")
     with pytest.raises(ModelError, match="cannot be loaded as the detector"):
         load_network(source)
+
+
+def test_a_fine_tuned_folder_is_read_as_saved_and_one_without_a_head_is_refused(tmp_path):
+    source = random_transformer("detr", tmp_path / "detr")
+    for name, changed in [
+        ("config.json", {"id2label": dict(zip("01245", "abcde", strict=True))}),
+        ("preprocessor_config.json", {"size": {"max_height": 250, "max_width": 320}}),
+    ]:
+        (source / name).write_text(json.dumps(json.loads((source / name).read_text()) | changed))
+    network = load_network(exported(source, tmp_path))
+    assert (network.labels, network.size_px) == (("a", "b", "c", "3", "d"), (320, 256))
+    portrait = network.layout(Planner(Camera((128, 256)))).views[0].rect
+    assert (portrait.width, portrait.height) == (128, 256)
+
+    weights = load_file(source / "model.safetensors")
+    save_file({k: v for k, v in weights.items() if "class" not in k}, source / "model.safetensors")
+    with pytest.raises(ModelError, match="lacks weights such as class_labels"):
+        open_checkpoint(source, tmp_path)
+
+
+def test_detr_of_a_fixed_size_keeps_its_panels_and_an_engine_without_is_refused(fake_gpu, tmp_path):
+    source, model = random_transformer("detr", tmp_path / "detr"), tmp_path / "m.onnx"
+    export(
+        ExportJob(source=source, output=model, size_px=(224, 512), engine=True, precision="fp32")
+    )
+    (lens := tmp_path / "lens.yaml").write_text(KALIBR)
+    picture = fisheye([(bearing(0, -30), 9, RED)])
+    for backend in ("cpu", "tensorrt"):
+        eyes = Eyes(model, backend=backend, lens=lens, mount="down")
+        assert eyes(picture).status == "ok"
+        assert (eyes.pipeline.network.size_px, eyes.pipeline.network.panel_count) == ((224, 512), 4)
+    assert Eyes(tmp_path / "m.engine", backend="auto")(picture).status == "ok"
+    with pytest.raises(ModelError, match="give its ONNX file"):
+        Eyes(tmp_path / "m.engine", backend="auto", lens=lens, mount="down")(picture)
+
+
+def test_a_mistyped_path_is_not_looked_for_on_the_hub(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "models").mkdir()
+    with pytest.raises(ModelError, match="models/best does not exist"):
+        load_network(Path("models/best"))
 
 
 def test_a_config_takes_a_folder_beside_it_before_a_name_on_the_hub(tmp_path):

@@ -153,7 +153,7 @@ class Detector(Network):
         return Instances(rows[:, SCORE], class_ids, boxes, view_ids, windows, atlas, corners)
 
 
-def corners_from_centers(boxes_xywh: Floats) -> Floats:
+def xywh_to_xyxy(boxes_xywh: Floats) -> Floats:
     """Converts boxes from centre, width and height to left, top, right and bottom."""
     centers, halves = boxes_xywh[:, :2], boxes_xywh[:, 2:] / 2
     return np.hstack([centers - halves, centers + halves])

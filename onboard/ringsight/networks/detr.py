@@ -3,6 +3,7 @@
 Each of a fixed number of queries gives one box, as its centre and size in shares of the input.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,13 +12,14 @@ import numpy as np
 import onnx
 
 from ringsight.arrays import Floats, Size
+from ringsight.errors import ModelError
 from ringsight.networks.detector import (
     BOX,
     SCORE,
     Detector,
     DetectorSettings,
     compare_candidates,
-    corners_from_centers,
+    xywh_to_xyxy,
 )
 from ringsight.networks.network import InvalidOutput, unknown_outputs
 from ringsight.runtime.engine import Array, Engine
@@ -37,17 +39,21 @@ HEADS_BY_MODEL_TYPE = {
     "rt_detr": SIGMOID,
     "rt_detr_v2": SIGMOID,
 }
+_MIN_FILLED = 0.9  # the share of the input that an image must fill to be stretched over the rest
 _SCORE_THRESHOLDS = {SOFTMAX: 0.5, SIGMOID: 0.5, _ULTRALYTICS: 0.25}
 
 
-def detr_metadata(head: str, labels: Sequence[str], size_px: Size) -> dict[str, Any]:
-    """Returns what an export from Hugging Face says about itself."""
+def detr_metadata(
+    head: str, labels: Sequence[str], size_px: Size, *, is_fixed: bool, keeps_aspect: bool
+) -> dict[str, Any]:
+    """Returns what an export from Hugging Face says about itself, and about its training images."""
     return {
         FORMAT_KEY: FORMAT_VERSION,
         "task": "detect",
         "head": head,
         "names": dict(enumerate(labels)),
         "imgsz": size_px[::-1],
+        "args": {"fixed": is_fixed, "keeps_aspect": keeps_aspect},
     }
 
 
@@ -62,6 +68,8 @@ class Detr(Detector):
 
     @classmethod
     def from_file(cls, file: ModelFile) -> "Detr":
+        if file.metadata["args"].get("fixed"):
+            file = replace(file, fixed_size=file.nominal_size)
         settings = DetectorSettings(score_threshold=_SCORE_THRESHOLDS[file.metadata["head"]])
         panel_count = int(file.metadata.get("panels", 1))
         return replace(super().from_file(file), settings=settings, panel_count=panel_count)
@@ -90,8 +98,14 @@ class Detr(Detector):
         self, planner: Planner, size_px: Size | None = None, *, sizes_vary: bool = False
     ) -> "Detr":
         detr = super().fitted_to(planner, size_px, sizes_vary=sizes_vary)
-        if self._head == SOFTMAX and not self.file.fixed_size:
-            return replace(detr, panel_count=planner.panel_count(detr.size_px))
+        panel_count = planner.panel_count(detr.size_px) if self._head == SOFTMAX else 1
+        if not self.file.is_engine:
+            return replace(detr, panel_count=panel_count)
+        if self.panel_count == 1 < panel_count:
+            raise ModelError(
+                f"{self.name} was built for whole pictures, and would miss most objects in these "
+                "views; give its ONNX file, and an engine is built here"
+            )
         return detr
 
     def natural_size(self, planner: Planner) -> Size:
@@ -107,12 +121,14 @@ class Detr(Detector):
         return width, height
 
     def layout(self, planner: Planner) -> Layout:
-        """A raw image is stretched to fill the input, as these models never saw grey padding."""
+        """Stretches a raw image to fill the input, unless the model would find it too distorted."""
         layout = planner.layout(self.size_px, self.panel_count)
         view = layout.views[0]
-        if isinstance(view, RawView):
-            return replace(layout, views=(replace(view, rect=Rect(0, 0, *self.size_px)),))
-        return layout
+        filled = view.rect.width * view.rect.height / math.prod(self.size_px)
+        needs_padding = self.file.metadata["args"].get("keeps_aspect") and filled < _MIN_FILLED
+        if not isinstance(view, RawView) or needs_padding:
+            return layout
+        return replace(layout, views=(replace(view, rect=Rect(0, 0, *self.size_px)),))
 
     def check_engine(self, engine: Engine) -> None:
         self._queries(engine.outputs)
@@ -156,7 +172,7 @@ class Detr(Detector):
             scores = 1 / (1 + np.exp(-logits[best].clip(-80, 80)))
             rows = np.column_stack([rows[query_ids, BOX], scores, class_ids])
         width, height = self.size_px[0], self.size_px[1] // self.panel_count
-        boxes = corners_from_centers(rows[:, BOX]).clip(0, 1)
+        boxes = xywh_to_xyxy(rows[:, BOX]).clip(0, 1)
         boxes[:, 1::2] += np.arange(len(rows))[:, None] * self.panel_count // len(rows)
         rows[:, BOX] = boxes * [width, height, width, height] - 0.5
         return rows[rows[:, SCORE] > min_score].astype(np.float32)

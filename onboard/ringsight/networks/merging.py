@@ -12,6 +12,7 @@ DUPLICATE = -1
 
 _AGREE_A_LITTLE, _AGREE_MOSTLY, _AGREE_WELL = 0.25, 0.5, 0.6
 _NESTED = 0.7
+_SIMILAR_AREA, _MUCH_LOWER_SCORE = 0.5, 0.7  # as shares of the better box's
 _WHOLLY_VISIBLE = 0.97
 
 
@@ -114,6 +115,11 @@ def _nested(instances: Instances, eligible: Bools) -> list[int]:
         for start, length in ((x, width), (y, height))
     )
     close = (across > 0) & (across * down >= _AGREE_A_LITTLE * (width * height)[:, None])
+    if instances.corners is not None:
+        # A box also holds those who stand in front or behind. They are much smaller, and confident.
+        areas, scores = width * height, instances.scores
+        is_as_large = areas[:, None] > _SIMILAR_AREA * areas
+        close &= is_as_large | (scores[:, None] < _MUCH_LOWER_SCORE * scores)
     nested: list[int] = []
     for worse, better in np.argwhere(np.tril(eligible & close, -1)).tolist():
         if worse in nested or better in nested:

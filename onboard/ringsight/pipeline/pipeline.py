@@ -30,6 +30,8 @@ _log = logging.getLogger(__name__)
 
 
 class Pipeline:
+    """One network on one camera. Without a `world`, objects get no tracks and no places."""
+
     def __init__(
         self,
         network: Network,

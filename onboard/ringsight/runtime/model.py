@@ -126,7 +126,7 @@ def is_hub_model(path: Path) -> bool:
     """Whether this is a model of transformers': its folder, or its name on huggingface.co."""
     if path.suffix.lower() in _SUFFIXES:
         return False
-    is_name = not path.exists() and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", str(path))
+    is_name = not path.parent.exists() and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", str(path))
     return bool(is_name) or (path / "config.json").is_file()
 
 

@@ -14,7 +14,7 @@ from ringsight.networks.detector import (
     SCORE,
     Detector,
     compare_candidates,
-    corners_from_centers,
+    xywh_to_xyxy,
 )
 from ringsight.networks.instances import Windows
 from ringsight.networks.network import unknown_outputs
@@ -131,7 +131,7 @@ class Yolo(Detector):
             corners = _oriented_corners(rows[:, :2], rows[:, EXTRAS])
             rows[:, :2], rows[:, 2:4] = corners.min(axis=1), corners.max(axis=1)
         elif head.form is not Form.LIST:
-            rows[:, BOX] = corners_from_centers(rows[:, BOX])
+            rows[:, BOX] = xywh_to_xyxy(rows[:, BOX])
         rows[:, BOX] -= 0.5  # YOLO puts 0 at the first pixel's edge, and we at its centre
         return rows
 

@@ -202,7 +202,8 @@ class TransformersCheckpoint:
             [config.id2label.get(index, str(index)) for index in range(config.num_labels)],
             size_px or round_up_to_stride((width, height)),
             is_fixed=bool(size_px),
-            keeps_aspect=not size.width,
+            # DETR masks its padding in training, and loses a fifth of its mAP if it sees any.
+            is_padded=head != SOFTMAX and not size.width,
         )
         onnx.helper.set_model_props(graph, {key: str(value) for key, value in metadata.items()})
         return graph

@@ -37,6 +37,7 @@ from ringsight.runtime.backends import open_engine
 from ringsight.runtime.model import cached_export
 from ringsight.views.camera import Camera
 from ringsight.views.camera_setup import CameraSetup
+from ringsight.views.layout import Rect
 from ringsight.views.planner import Planner
 from ringsight_export.checkpoint import (
     load_checkpoint,
@@ -128,6 +129,18 @@ def test_stock_lists_of_boxes_give_its_predictions(boxes, pictures, tmp_path, ar
     assert_agree(agreement(theirs, in_ringsight(model), pictures, threshold))
 
 
+def test_a_model_with_masks_gives_the_same_objects(stock_onnx, weights, pictures, tmp_path):
+    theirs, ours = (
+        load_checkpoint(weights, tmp_path),
+        Eyes(stock_onnx, detector={"score_threshold": 0.1}),
+    )
+    for picture in pictures:
+        expected = theirs.predict(picture, conf=0.1, device="cpu")[0].boxes
+        found = [one for one in ours(picture).detections if not one.mask.is_box]  # those it drops
+        assert [one.class_id for one in found] == expected.cls.tolist()
+        np.testing.assert_allclose([one.score for one in found], expected.conf, atol=1e-4)
+
+
 def test_semantic_models_give_its_labels(semantic, pictures, tmp_path):
     assert same_labels(semantic.with_suffix(".pt"), semantic, pictures) > 0.999
     one_class = random_checkpoint("yolo26n-sem", tmp_path / "wires.pt", class_count=1)
@@ -158,11 +171,15 @@ def test_detr_gives_the_predictions_of_transformers_also_in_panels(data, detr):
 
 
 @pytest.mark.parametrize(
-    ("family", "size", "least"), [("boxes", "640x640", 30), ("detr", "480x1024", 40)]
+    ("family", "size", "least"), [("boxes", "640x640", 30), ("detr", None, 40)]
 )
 def test_people_under_a_ceiling_fisheye(request, data, tmp_path, family, size, least):
     (lens := tmp_path / "lens.yaml").write_text(HALL_LENS)
-    model = ["--detector", request.getfixturevalue(family), "--input-size", size]
+    model = [
+        "--detector",
+        request.getfixturevalue(family),
+        *(["--input-size", size] if size else []),
+    ]
     (line,) = replay(data / HALL_IMAGE, "--lens", lens, "--mount", "down", *model)
     right, count = people_found(data, line["detections"])
     assert right >= max(least, 0.75 * count)
@@ -275,7 +292,7 @@ def test_a_folder_is_exported_once_without_ultralytics_or_torch_in_flight(d_fine
 
 
 def test_a_fine_tuned_folder_is_read_as_saved_and_one_without_a_head_is_refused(tmp_path):
-    source = random_transformer("detr", tmp_path / "detr")
+    source = random_transformer("rt_detr", tmp_path / "rt_detr")
     for name, changed in [
         ("config.json", {"id2label": dict(zip("01245", "abcde", strict=True))}),
         ("preprocessor_config.json", {"size": {"max_height": 250, "max_width": 320}}),
@@ -287,8 +304,10 @@ def test_a_fine_tuned_folder_is_read_as_saved_and_one_without_a_head_is_refused(
     assert (portrait.width, portrait.height) == (128, 256)
 
     weights = load_file(source / "model.safetensors")
-    save_file({k: v for k, v in weights.items() if "class" not in k}, source / "model.safetensors")
-    with pytest.raises(ModelError, match="lacks weights such as class_labels"):
+    save_file(
+        {k: v for k, v in weights.items() if "enc_score" not in k}, source / "model.safetensors"
+    )
+    with pytest.raises(ModelError, match="lacks weights such as"):
         open_checkpoint(source, tmp_path)
 
 
@@ -303,7 +322,9 @@ def test_detr_of_a_fixed_size_keeps_its_panels_and_an_engine_without_is_refused(
         eyes = Eyes(model, backend=backend, lens=lens, mount="down")
         assert eyes(picture).status == "ok"
         assert (eyes.pipeline.network.size_px, eyes.pipeline.network.panel_count) == ((224, 512), 4)
-    assert Eyes(tmp_path / "m.engine", backend="auto")(picture).status == "ok"
+    eyes = Eyes(tmp_path / "m.engine", backend="auto")
+    assert eyes(picture).status == "ok"
+    assert eyes.pipeline.views.layout.views[0].rect == Rect(0, 0, 224, 512)  # never padded
     with pytest.raises(ModelError, match="give its ONNX file"):
         Eyes(tmp_path / "m.engine", backend="auto", lens=lens, mount="down")(picture)
 

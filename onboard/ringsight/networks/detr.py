@@ -3,7 +3,6 @@
 Each of a fixed number of queries gives one box, as its centre and size in shares of the input.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -39,12 +38,12 @@ HEADS_BY_MODEL_TYPE = {
     "rt_detr": SIGMOID,
     "rt_detr_v2": SIGMOID,
 }
-_MIN_FILLED = 0.9  # the share of the input that an image must fill to be stretched over the rest
-_SCORE_THRESHOLDS = {SOFTMAX: 0.5, SIGMOID: 0.5, _ULTRALYTICS: 0.25}
+# Their libraries' defaults, except that at 0.5 over half of DETR's objects are false.
+_SCORE_THRESHOLDS = {SOFTMAX: 0.7, SIGMOID: 0.5, _ULTRALYTICS: 0.25}
 
 
 def detr_metadata(
-    head: str, labels: Sequence[str], size_px: Size, *, is_fixed: bool, keeps_aspect: bool
+    head: str, labels: Sequence[str], size_px: Size, *, is_fixed: bool, is_padded: bool
 ) -> dict[str, Any]:
     """Returns what an export from Hugging Face says about itself, and about its training images."""
     return {
@@ -53,7 +52,7 @@ def detr_metadata(
         "head": head,
         "names": dict(enumerate(labels)),
         "imgsz": size_px[::-1],
-        "args": {"fixed": is_fixed, "keeps_aspect": keeps_aspect},
+        "args": {"fixed": is_fixed, "padded": is_padded},
     }
 
 
@@ -121,12 +120,10 @@ class Detr(Detector):
         return width, height
 
     def layout(self, planner: Planner) -> Layout:
-        """Stretches a raw image to fill the input, unless the model would find it too distorted."""
+        """Stretches a raw image to fill the input, unless the model was trained with padding."""
         layout = planner.layout(self.size_px, self.panel_count)
         view = layout.views[0]
-        filled = view.rect.width * view.rect.height / math.prod(self.size_px)
-        needs_padding = self.file.metadata["args"].get("keeps_aspect") and filled < _MIN_FILLED
-        if not isinstance(view, RawView) or needs_padding:
+        if not isinstance(view, RawView) or self.file.metadata["args"].get("padded"):
             return layout
         return replace(layout, views=(replace(view, rect=Rect(0, 0, *self.size_px)),))
 

@@ -130,3 +130,16 @@ def test_the_field_grows_when_the_dark_part_shows_something():
     lamp[y - 70 : y + 70, x - 10 : x + 10] = 200
     assert lit_deg(night_sky) == [0, 80]
     assert lit_deg(night_sky, *[lamp] * 4, *[night_sky] * 4)[1] >= 96
+
+
+@pytest.mark.parametrize(
+    ("focal_px", "size_px", "count"), [(200, (640, 640), 4), (900, (480, 640), 1)]
+)
+def test_panels_hold_whole_views_and_little_padding(focal_px, size_px, count):
+    lens = Equidistant(focal_px=focal_px, center_px=(size_px[0] / 2, size_px[1] / 2))
+    planner = Planner(Camera(size_px, lens, Mount(0, -90), (0, np.pi / 2)))
+    width, height = size = planner.panels_size((1344, 800))
+    assert planner.panel_count(size) == count
+    rects, pitch = [view.rect for view in planner.layout(size, count).views], height // count
+    assert all(rect.y // pitch == (rect.y + rect.height - 1) // pitch for rect in rects)
+    assert sum(rect.width * rect.height for rect in rects) > 0.9 * width * height

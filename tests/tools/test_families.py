@@ -31,6 +31,7 @@ from ringsight.capture.footage import read_image
 from ringsight.capture.frame import Frame
 from ringsight.config import load_config
 from ringsight.errors import ModelError
+from ringsight.networks.detector import DetectorSettings
 from ringsight.networks.families import load_network
 from ringsight.pipeline.pipeline import Pipeline
 from ringsight.runtime.backends import open_engine
@@ -160,6 +161,7 @@ def test_detr_gives_the_predictions_of_transformers_also_in_panels(data, detr):
     assert_agree(agreement(theirs, in_ringsight(detr, (480, 320)), pictures, 0.5))
 
     network = replace(load_network(detr), size_px=(480, 4 * 320), panel_count=4)
+    network = network.with_settings(DetectorSettings(score_threshold=0.5))
     pipeline = Pipeline(network, open_engine(network, "cpu"), CameraSetup())
     found = pipeline.process(Frame((np.vstack(pictures),))).detections
     expected = np.vstack(

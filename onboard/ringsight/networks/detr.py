@@ -100,10 +100,10 @@ class Detr(Detector):
         panel_count = planner.panel_count(detr.size_px) if self._head == SOFTMAX else 1
         if not self.file.is_engine:
             return replace(detr, panel_count=panel_count)
-        if self.panel_count == 1 < panel_count:
+        if (self.panel_count > 1) != (panel_count > 1):
             raise ModelError(
-                f"{self.name} was built for whole pictures, and would miss most objects in these "
-                "views; give its ONNX file, and an engine is built here"
+                f"{self.name} was built for another kind of views, and would miss objects in "
+                "these; give its ONNX file, and an engine is built here"
             )
         return detr
 

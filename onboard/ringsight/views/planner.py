@@ -81,10 +81,12 @@ class Planner:
         )
 
     def panels_size(self, trained_px: Size) -> Size:
-        """Returns an input of twice the trained area, whose panels have about the trained shape."""
-        width, height = self._plan.extent_rad if isinstance(self._plan, Strips) else trained_px
-        wanted = width / height * trained_px[1] / trained_px[0]
-        count = min(_PANEL_COUNTS, key=lambda n: abs(math.log(n / wanted)))
+        """Sizes unfolded views at up to twice the trained area, in panels of about its shape."""
+        assert not isinstance(self._plan, _Letterbox)
+        (width, height), count = self._plan.extent_rad, 1
+        if isinstance(self._plan, Strips):
+            wanted = width / height * trained_px[1] / trained_px[0]
+            count = min(_PANEL_COUNTS, key=lambda n: abs(math.log(n / wanted)))
         scale = math.sqrt(min(count, 2) * math.prod(trained_px) / (width * height))
         panel_px = round_up_to_stride((round(width * scale / count), round(height * scale)))
         return panel_px[0], count * panel_px[1]

@@ -19,7 +19,7 @@ from ringsight.runtime.cpu_sampler import unfold_once
 from ringsight.runtime.engine import Engine
 from ringsight.runtime.runners import open_runner
 from ringsight.stopwatch import Stopwatch
-from ringsight.telemetry.pose import NO_POSES, AircraftPose, PoseSource
+from ringsight.telemetry.pose import NO_POSES, PoseSource
 from ringsight.views.camera_setup import CameraSetup
 from ringsight.views.planner import Planner
 from ringsight.views.stabilizer import stabilizing_rotation
@@ -57,7 +57,7 @@ class Pipeline:
             is_blank = self._picture_check.is_blank(frame)
             return self._result(frame, number, pb.STATUS_BLIND if is_blank else pb.STATUS_FROZEN)
 
-        self._aim(self._poses.pose_at(frame.captured_ns))
+        self._aim(frame)
         try:
             found = self.network.decode(self._runner.run(frame, self.watch), self.views)
         except InvalidOutput:
@@ -82,8 +82,9 @@ class Pipeline:
             self._runner = open_runner(self._outputs, self.views)
             self._planner, self._picture_check = planner, PictureCheck(planner.camera)
 
-    def _aim(self, pose: AircraftPose | None) -> None:
+    def _aim(self, frame: Frame) -> None:
         if max_tilt_rad := self._setup.level_rad:
+            pose = self._poses.pose_at(frame.captured_ns)
             self.views.aim(
                 stabilizing_rotation(pose.ned_from_body, max_tilt_rad) if pose else np.eye(3)
             )
@@ -104,7 +105,7 @@ class Pipeline:
             captured_ns=frame.captured_ns,
             frame=frame,
             layout=self.views.layout if self._planner else None,
-            # Asked again: by now the attitude that followed the capture has arrived.
+            # Asked this late, as by now the attitude that followed the capture has arrived.
             pose=self._poses.pose_at(frame.captured_ns),
             found=found,
         )

@@ -116,6 +116,13 @@ def test_the_lit_ring_is_found_despite_noise_and_a_clock():
     assert lit_deg(0 * picture, picture) == [35, 95]
 
 
+def test_white_frames_do_not_widen_the_field():
+    ring = fisheye([], lit_deg=(35, 95))
+    white = np.full_like(ring, 255)
+    assert lit_deg(ring, *[white] * 8, ring) == [35, 95]
+    assert lit_deg(white, ring) == [35, 95]
+
+
 def test_darkness_is_not_taken_for_the_barrel():
     assert lit_deg(fisheye([], lit_deg=(35, 95)) // 5) == [0, 180]  # night
     dark_ground = np.interp(OFF_AXIS_DEG, [0, 30, 100, 101], [30, 40, 250, 0]).astype(np.uint8)

@@ -12,6 +12,8 @@ import numpy as np
 
 from ringsight.arrays import Floats, Image, Ints, Size
 
+SATURATED_LEVEL = 248  # on the scale of `Frame.brightness_at`
+
 
 class PixelFormat(Enum):
     """A memory layout. Its value has each plane's channel count and log2 of its subsampling."""

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ringsight.arrays import Floats
-from ringsight.capture.frame import Frame
+from ringsight.capture.frame import SATURATED_LEVEL, Frame
 from ringsight.geometry.lens import pixel_grid
 from ringsight.views.camera import Camera
 
@@ -14,7 +14,7 @@ _BLANK_SPREAD = 5  # grey levels between patches
 _MAX_NOISE = 12  # grey levels; more is texture
 _MIN_DETAIL = 8  # times the noise: a lone sample that stands out so far shows something
 _HOT_PIXELS = 2
-_SATURATED_LEVEL, _SATURATED_SHARE = 248, 0.95
+_SATURATED_SHARE = 0.95
 _RIM_SHARE = 0.08  # of the lit field: the picture fades into the barrel there
 _NO_PIXELS = np.empty((0, 2))
 
@@ -44,8 +44,8 @@ class PictureCheck:
         levels = frame.brightness_at(self._rows, self._columns)
         if not levels.size:
             return False
-        if np.mean(levels >= _SATURATED_LEVEL) >= _SATURATED_SHARE:
-            return bool((_brightness_at(frame, objects_px) >= _SATURATED_LEVEL).all())
+        if np.mean(levels >= SATURATED_LEVEL) >= _SATURATED_SHARE:
+            return bool((_brightness_at(frame, objects_px) >= SATURATED_LEVEL).all())
         means = levels.mean(axis=1)
         if np.ptp(means) > 2 * _MAX_NOISE:
             return False

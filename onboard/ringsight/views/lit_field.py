@@ -7,7 +7,7 @@ is both dark and even in a well-lit frame, and comes back for good once it shows
 import numpy as np
 
 from ringsight.arrays import Bools, Floats
-from ringsight.capture.frame import Frame
+from ringsight.capture.frame import SATURATED_LEVEL, Frame
 from ringsight.geometry.lens import Lens, ray_rings
 
 _RINGS = 180  # one a degree off axis
@@ -47,6 +47,8 @@ class LitField:
         if self._lit_deg == (0, _RINGS) or not self._counts.any():
             return
         darkest, median, brightest = self._ring_levels(frame)
+        if darkest[self._counts > 0].min() >= SATURATED_LEVEL:  # the barrel is white too
+            return
         scene_level = np.percentile(brightest[self._counts > 0], 80)
         if scene_level < _MIN_SCENE_LEVEL and self._lit_deg is None:
             return
